@@ -1,0 +1,1 @@
+"""From recordings to the beats that each site trains on."""

@@ -1,0 +1,48 @@
+"""What a dataset hands over: one recording, and where it came from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Integers = NDArray[np.int64]
+
+UNLABELLED = -1
+
+
+@dataclass(frozen=True)
+class Source:
+    """A recording that has not been read yet.
+
+    `fingerprint` must change whenever the content can, other than through the dataset's options or
+    code: cached beats are found by it.
+    """
+
+    name: str
+    patient: str
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """R peaks in rising order, each with an index into the dataset's classes or `UNLABELLED`."""
+
+    samples: Integers
+    labels: Integers
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A signal in millivolts, shaped (leads, samples), at `rate` samples a second.
+
+    `stand_ins` maps a lead that the recording lacks to one that may take its place; a run that
+    uses one says so.
+    """
+
+    signal: Floats
+    rate: float
+    leads: tuple[str, ...]
+    annotations: Annotations | None = None
+    stand_ins: Mapping[str, str] = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""The server, a site, and the messages between them."""

@@ -1,0 +1,1 @@
+"""Aggregators: who takes part, and how updates combine."""

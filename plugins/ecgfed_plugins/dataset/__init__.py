@@ -1,0 +1,1 @@
+"""Datasets: which recordings, patients and labels."""

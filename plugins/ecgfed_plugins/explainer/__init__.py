@@ -1,0 +1,1 @@
+"""Explainers: why the model said so."""

@@ -1,0 +1,1 @@
+"""Models: the options of each network."""

@@ -1,0 +1,1 @@
+"""Partitioners: who holds what, in a simulation."""

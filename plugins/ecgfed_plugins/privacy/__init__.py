@@ -1,0 +1,1 @@
+"""Privacy settings: how a site's steps are clipped, noised and accounted."""

@@ -1,0 +1,1 @@
+"""Segmenters: recordings to beats."""

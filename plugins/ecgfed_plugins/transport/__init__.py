@@ -1,0 +1,1 @@
+"""Transports: what crosses the wire."""
