@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from benchmarks.plain_tcn import PlainTCN
-from ecgfed_plugins.model.networks import tcn_layers
+from ecgfed_plugins.model.networks import tcn_cpu, tcn_layers
 from ecgfed_plugins.model.networks.tcn import AttentionTCN
 
 CLASSES = 5
@@ -37,7 +37,7 @@ def seeded_on_one_thread():
 def either_path(request, monkeypatch):
     """Also run, on the CPU, the operators that accelerators use."""
     if request.param == "standard":
-        monkeypatch.setattr(tcn_layers, "FAST_DEVICES", ())
+        monkeypatch.setattr(tcn_cpu, "FAST_DEVICES", ())
 
 
 def twins(leads, options, dtype=torch.float64):

@@ -1,4 +1,4 @@
-"""A causal dilated convolution, with its ReLU and dropout, computed in the frequency domain.
+"""A causal dilated convolution computed in the frequency domain, for CPUs.
 
 Tensors are (steps, batch, channels). In that layout a dilation of d is a free reshape into d
 undilated sequences, a transform over time is one matrix product for the whole batch, and mixing the
@@ -8,78 +8,67 @@ channels is one batched product.
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from ecgfed_plugins.model.networks.spectral_transforms import transforms_for
+from ecgfed_plugins.model.networks.tcn_cpu import matmul
 
 
-def rectified_convolution(
-    inputs: Tensor, weight: Tensor, bias: Tensor, dilation: int, kept: Tensor | None
-) -> Tensor:
-    """ReLU of the convolution, in the inputs' precision, zeroed where the mask `kept` is zero."""
+def spectral_convolution(inputs: Tensor, weight: Tensor, bias: Tensor, dilation: int) -> Tensor:
+    """What `conv1d` gives after padding on the left, in the inputs' precision."""
     steps = len(inputs)
     if spare := -steps % dilation:
-        inputs = F.pad(inputs, (0, 0, 0, 0, 0, spare))
-    outputs: Tensor = _RectifiedConvolution.apply(  # type: ignore[no-untyped-call]
-        inputs.contiguous(), weight.to(inputs.dtype), bias, dilation, kept
+        inputs = torch.cat([inputs, inputs.new_zeros(spare, *inputs.shape[1:])])
+    outputs: Tensor = _SpectralConvolution.apply(  # type: ignore[no-untyped-call]
+        inputs.contiguous(), weight.to(inputs.dtype), bias.to(inputs.dtype), dilation
     )
     return outputs[:steps] if spare else outputs
 
 
-def through_relu(gradient: Tensor, outputs: Tensor) -> Tensor:
-    """Zero the gradient wherever the output is zero, which undoes ReLU and dropout in one pass."""
-    passed: Tensor = torch.ops.aten.threshold_backward(gradient, outputs, 0)
-    return passed
-
-
-class _RectifiedConvolution(torch.autograd.Function):
+class _SpectralConvolution(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor, dilation: int, kept: Tensor | None
-    ) -> Tensor:
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor, dilation: int) -> Tensor:
         steps, batch, channels = inputs.shape
         filters, _, taps = weight.shape
         length = steps // dilation
         plan = transforms_for(length, taps, inputs.dtype)
         products = len(plan.kernel)
 
-        kernel = (plan.kernel @ weight.reshape(-1, taps).T).view(products, filters, channels)
-        sequences = inputs.view(length, -1)
+        kernel = matmul(plan.kernel, weight.reshape(-1, taps).T).view(products, filters, channels)
         outputs = inputs.new_empty(steps, batch, filters)
+        sources, targets = inputs.view(length, -1), outputs.view(length, -1)
         spectra = []
         for block in plan.blocks:
-            spectrum = (block.signal @ sequences[block.reads]).view(products, -1, channels)
+            spectrum = matmul(block.signal, sources[block.reads]).view(products, -1, channels)
             mixed = spectrum @ kernel.mT
             mixed[0] += bias
-            torch.mm(block.inverse, mixed.view(products, -1), out=outputs.view(length, -1)[block.writes])
-            spectra.append(spectrum)
+            matmul(block.inverse, mixed.view(products, -1), out=targets[block.writes])
+            if ctx.needs_input_grad[1]:
+                spectra.append(spectrum)
 
-        outputs.relu_()
-        if kept is not None:
-            outputs[: len(kept)].mul_(kept)
         ctx.plan, ctx.length = plan, length
-        ctx.save_for_backward(outputs, kernel, *spectra)
+        ctx.save_for_backward(kernel, *spectra)
         return outputs
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        outputs, kernel, *spectra = ctx.saved_tensors
+        """The forward products transposed, so both gradients share one transform of the outputs' gradient."""
+        kernel, *spectra = ctx.saved_tensors
         products, filters, channels = kernel.shape
-        sequences = through_relu(gradient, outputs).reshape(ctx.length, -1)
-        d_inputs = outputs.new_zeros(*outputs.shape[:2], channels)
-        d_kernel = torch.zeros_like(kernel)
-        d_bias = outputs.new_zeros(filters)
-        for block, spectrum in zip(ctx.plan.blocks, spectra, strict=True):
-            d_mixed = (block.inverse.T @ sequences[block.writes]).view(products, -1, filters)
+        d_inputs = gradient.new_zeros(*gradient.shape[:2], channels)
+        d_sources, d_targets = d_inputs.view(ctx.length, -1), gradient.contiguous().view(ctx.length, -1)
+        d_kernel = d_weight = None
+        d_bias = gradient.new_zeros(filters)
+        for index, block in enumerate(ctx.plan.blocks):
+            d_mixed = matmul(block.inverse.T, d_targets[block.writes]).view(products, -1, filters)
+            d_bias += d_mixed[0].sum(0)
             if ctx.needs_input_grad[0]:
-                d_inputs.view(ctx.length, -1)[block.reads].addmm_(
-                    block.signal.T, (d_mixed @ kernel).view(products, -1)
-                )
+                d_sources[block.reads].add_(matmul(block.signal.T, (d_mixed @ kernel).view(products, -1)))
             if ctx.needs_input_grad[1]:
-                d_kernel.baddbmm_(d_mixed.mT, spectrum)
-            d_bias = d_bias + d_mixed[0].sum(0)
-        d_weight = (d_kernel.view(products, -1).T @ ctx.plan.kernel).view(filters, channels, -1)
-        return d_inputs, d_weight, d_bias, None, None
+                factors = d_mixed.mT, spectra[index]
+                d_kernel = torch.bmm(*factors) if d_kernel is None else d_kernel.baddbmm_(*factors)
+        if d_kernel is not None:
+            d_weight = matmul(ctx.plan.kernel.T, d_kernel.view(products, -1)).T.reshape(filters, channels, -1)
+        return d_inputs, d_weight, d_bias, None

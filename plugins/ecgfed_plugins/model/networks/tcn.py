@@ -75,7 +75,7 @@ class AttentionTCN(nn.Module):
         found: dict[Tensor, Tensor] = {}
         with torch.no_grad():
             for record, d_output in zip(tape, d_outputs, strict=True):
-                gradients = record.layer.example_gradients(record, d_output)
+                gradients = record.layer.example_gradients(record.inputs, d_output)
                 found.update(zip(record.layer.parameters(), gradients, strict=True))
         return [found[parameter] for parameter in self.parameters()]
 
@@ -88,9 +88,7 @@ class AttentionTCN(nn.Module):
         return features
 
     def _received(self, features: Tensor, tape: Tape | None) -> Tensor:
-        return received_attention(
-            self.query(features, tape).transpose(0, 1), self.key(features, tape).transpose(0, 1)
-        )
+        return received_attention(self.query(features, tape), self.key(features, tape))
 
     def _logits(self, signal: Tensor, tape: Tape | None) -> Tensor:
         features = self._features(signal, tape)

@@ -5,20 +5,17 @@ Sequences are (steps, batch, channels).
 
 from typing import NamedTuple
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.grad import conv1d_weight
 
-from ecgfed_plugins.model.networks.spectral_convolution import rectified_convolution, through_relu
-
-FAST_DEVICES = ("cpu",)
-_BYTE_VALUES = 256
+from ecgfed_plugins.model.networks.spectral_convolution import spectral_convolution
+from ecgfed_plugins.model.networks.tcn_cpu import dropout_mask, keep_probability, matmul, takes_fast_path
 
 
 class Pass(NamedTuple):
-    """What one layer read and wrote."""
+    """What one layer read, and what it made of that before any activation."""
 
     layer: "CausalConvolution | Projection"
     inputs: Tensor
@@ -28,75 +25,73 @@ class Pass(NamedTuple):
 Tape = list[Pass]
 
 
-def takes_fast_path(tensor: Tensor) -> bool:
-    """Accelerators, exporters and empty batches are better served by PyTorch's standard operators."""
-    exporting = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined,no-untyped-call]
-    return tensor.device.type in FAST_DEVICES and not exporting and tensor.numel() > 0
-
-
-def dropout_mask(shape: tuple[int, ...], keep: float) -> Tensor:
-    """Independent ones with probability `keep`, a multiple of 1/256, from one random byte each."""
-    count = int(np.prod(shape))
-    seed = int(torch.randint(2**63 - 1, ()))
-    noise = np.random.SFC64(seed).random_raw(-(-count // 8)).view(np.uint8)[:count]
-    return torch.from_numpy((noise < round(keep * _BYTE_VALUES)).view(np.uint8)).view(shape)
-
-
 class CausalConvolution(nn.Module):
     """A weight-normalised causal dilated convolution, then ReLU, then dropout."""
 
     def __init__(self, channels: int, filters: int, taps: int, dilation: int, dropout: float) -> None:
         super().__init__()
-        if not 0 <= dropout < 1:
-            raise ValueError(f"dropout must be at least 0 and below 1, not {dropout}")
         self.dilation = dilation
-        self.keep = max(round((1 - dropout) * _BYTE_VALUES), 1) / _BYTE_VALUES
-        start = nn.Conv1d(channels, filters, taps)
+        self.reach = (taps - 1) * dilation
+        self.keep_in_training = keep_probability(dropout)
+        direction = nn.Conv1d(channels, filters, taps).weight.detach()
         self.bias = nn.Parameter(torch.zeros(filters))
-        self.gain = nn.Parameter(_lengths(start.weight.detach()))
-        self.direction = start.weight
+        self.gain = nn.Parameter(_lengths(direction))
+        self.direction = nn.Parameter(direction)
+
+    @property
+    def keep(self) -> float:
+        return self.keep_in_training if self.training else 1.0
 
     def forward(self, inputs: Tensor, tape: Tape | None = None) -> Tensor:
-        keep = self._keep_now()
         # ReLU commutes with dropout's rescaling, which is far cheaper on the weights than on the outputs.
-        weight, bias = self.direction * (self.gain / keep / _lengths(self.direction)), self.bias / keep
-        if tape is not None:
-            weight, bias = weight.detach(), bias.detach()
-        if takes_fast_path(inputs):
-            kept = dropout_mask((*inputs.shape[:2], len(weight)), keep) if keep < 1 else None
-            outputs = rectified_convolution(inputs, weight, bias, self.dilation, kept)
+        weight = self.direction * (self.gain / self.keep / _lengths(self.direction))
+        bias = self.bias / self.keep
+        if tape is None:
+            outputs = self._convolve(inputs, weight, bias)
         else:
-            outputs = (
-                F.conv1d(self._padded(inputs), weight, bias, dilation=self.dilation).relu().permute(2, 0, 1)
-            )
-            if keep < 1:
-                outputs = outputs * torch.empty_like(outputs).bernoulli_(keep)
-        if tape is not None:
+            outputs = self._convolve(inputs, weight.detach(), bias.detach())
             tape.append(Pass(self, inputs, outputs))
-        return outputs
+        if self.keep < 1:
+            # Autograd need not see or store the mask: ReLU passes no gradient back to a zero.
+            outputs.detach().mul_(dropout_mask(outputs, self.keep))
+        return outputs.relu()
 
-    def example_gradients(self, record: Pass, gradient: Tensor) -> list[Tensor]:
-        """Each example's gradient for the bias, gain and direction, given that of the outputs."""
-        gradient = through_relu(gradient, record.outputs).permute(1, 2, 0) / self._keep_now()
-        batch, filters, steps = gradient.shape
-        padded = self._padded(record.inputs)
-        d_weight = conv1d_weight(
-            padded.flatten(0, 1).unsqueeze(0),
-            (batch * filters, *self.direction.shape[1:]),
-            gradient.reshape(1, -1, steps),
-            dilation=self.dilation,
-            groups=batch,
-        ).view(batch, *self.direction.shape)
+    def example_gradients(self, inputs: Tensor, d_outputs: Tensor) -> list[Tensor]:
+        """Each example's gradient for the bias, gain and direction."""
+        d_outputs = _channels_first(d_outputs)
+        d_weight = self._example_weight_gradients(self._padded(inputs), d_outputs)
         lengths = _lengths(self.direction)
-        unit = self.direction / lengths
-        d_gain = (d_weight * unit).sum((2, 3), keepdim=True)
-        return [gradient.sum(2), d_gain, (d_weight - d_gain * unit) * (self.gain / lengths)]
+        unit = (self.direction / lengths).to(d_weight.dtype)
+        along = (d_weight * unit).sum((2, 3), keepdim=True)
+        scale = (self.gain / self.keep / lengths).to(d_weight.dtype)
+        d_direction = d_weight.addcmul_(along, unit, value=-1).mul_(scale)
+        return [d_outputs.sum(2) / self.keep, along / self.keep, d_direction]
 
-    def _keep_now(self) -> float:
-        return self.keep if self.training else 1.0
+    def _convolve(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        if takes_fast_path(inputs):
+            return spectral_convolution(inputs, weight, bias, self.dilation)
+        return F.conv1d(self._padded(inputs), weight, bias, dilation=self.dilation).permute(2, 0, 1)
 
     def _padded(self, inputs: Tensor) -> Tensor:
-        return F.pad(inputs.permute(1, 2, 0), ((self.direction.shape[-1] - 1) * self.dilation, 0))
+        return F.pad(_channels_first(inputs), (self.reach, 0))
+
+    def _example_weight_gradients(self, padded: Tensor, d_outputs: Tensor) -> Tensor:
+        batch, filters, steps = d_outputs.shape
+        if not takes_fast_path(padded):
+            # Side by side, the examples are the groups of one grouped convolution.
+            grouped: Tensor = conv1d_weight(
+                padded.flatten(0, 1).unsqueeze(0),
+                (batch * filters, *self.direction.shape[1:]),
+                d_outputs.flatten(0, 1).unsqueeze(0),
+                dilation=self.dilation,
+                groups=batch,
+            )
+            return grouped.view(batch, *self.direction.shape)
+        d_weights = d_outputs.new_empty(batch, *self.direction.shape)
+        seen_by_taps = padded.unfold(2, steps, self.dilation)
+        for seen, d_output, d_weight in zip(seen_by_taps, d_outputs, d_weights, strict=True):
+            matmul(d_output, seen.contiguous().view(-1, steps).T, out=d_weight.view(filters, -1))
+        return d_weights
 
 
 class Projection(nn.Linear):
@@ -108,10 +103,15 @@ class Projection(nn.Linear):
             tape.append(Pass(self, input, outputs))
         return outputs
 
-    def example_gradients(self, record: Pass, gradient: Tensor) -> list[Tensor]:
-        """Each example's gradient for the weight and any bias, given that of the outputs."""
-        d_weight = gradient.permute(1, 2, 0) @ record.inputs.transpose(0, 1).to(gradient.dtype)
-        return [d_weight] if self.bias is None else [d_weight, gradient.sum(0)]
+    def example_gradients(self, inputs: Tensor, d_outputs: Tensor) -> list[Tensor]:
+        """Each example's gradient for the weight and any bias."""
+        d_weight = d_outputs.transpose(0, 1).contiguous().mT @ inputs.transpose(0, 1).to(d_outputs.dtype)
+        return [d_weight] if self.bias is None else [d_weight, d_outputs.sum(0)]
+
+
+def _channels_first(sequences: Tensor) -> Tensor:
+    """(batch, channels, steps), by way of a matrix transpose, which PyTorch copies fastest."""
+    return sequences.flatten(1).T.contiguous().view(*sequences.shape[1:], len(sequences))
 
 
 def _lengths(direction: Tensor) -> Tensor:
