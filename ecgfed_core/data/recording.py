@@ -32,6 +32,10 @@ class Annotations:
     samples: Integers
     labels: Integers
 
+    @classmethod
+    def empty(cls) -> "Annotations":
+        return cls(np.zeros(0, np.int64), np.zeros(0, np.int64))
+
 
 @dataclass(frozen=True)
 class Recording:

@@ -1,0 +1,96 @@
+"""The core's own commands. Others come from plugins."""
+
+import inspect
+import json
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+from rich.padding import Padding
+from rich.table import Table
+
+from ecgfed_core import api
+from ecgfed_core.catalog import CONTRACTS, Catalog
+from ecgfed_core.console import print_metrics, terminal
+from ecgfed_core.errors import EcgfedError, did_you_mean
+from ecgfed_core.runfile import Registry, parse_overrides
+from ecgfed_core.storage import cache_home
+from ecgfed_core.validation import option_fields
+
+Data = Annotated[str | None, typer.Option(metavar="NAME_OR_PATH", help="Use this dataset instead.")]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key, as in train.epochs=2.")
+]
+
+
+def run(
+    spec: Annotated[str, typer.Argument(metavar="RUN", help="A run file, a registry name or a run folder.")],
+    data: Data = None,
+    overrides: Overrides = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The run folder; else a new one in runs/.")
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue where this run stopped.")] = False,
+) -> None:
+    """Train a run and write its folder."""
+    try:
+        result = api.run(spec, data=data, overrides=parse_overrides(overrides or []), out=out, resume=resume)
+    except KeyboardInterrupt:
+        terminal(stderr=True).print("Stopped. To continue, repeat the command with --resume.")
+        raise typer.Exit(130) from None
+    print_metrics(result.metrics)
+    terminal().print(f"Run folder ({result.metrics['seconds']:.0f} s): {result.folder}")
+
+
+def runs() -> None:
+    """List the runs in the registry."""
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", no_wrap=True)
+    for name, settings in Registry.load().runs.items():
+        table.add_row(name, str(settings.get("description", "")))
+    terminal().print(table, soft_wrap=False)
+
+
+def plugins(hook: Annotated[str | None, typer.Argument(help="Show only this hook point.")] = None) -> None:
+    """List the installed plugins and their options."""
+    if hook is not None and hook not in CONTRACTS:
+        raise EcgfedError(f"There is no hook point '{hook}'. {did_you_mean(hook, CONTRACTS)}")
+    catalog, console = Catalog(), terminal()
+    for point in [hook] if hook else CONTRACTS:
+        console.print(point, style="bold underline")
+        for plugin in catalog.every(point):
+            summary = inspect.cleandoc(plugin.__doc__ or "").partition("\n")[0]
+            console.print(
+                Padding(f"{plugin.name}: {summary}", (0, 2), expand=False), style="bold", soft_wrap=False
+            )
+            options = Table.grid(padding=(0, 2))
+            options.add_column(style="cyan", no_wrap=True)
+            for name, field in option_fields(plugin):
+                if (default := _default(field)) is not None:
+                    options.add_row(name + default, field.description or "")
+            if options.rows:
+                console.print(Padding(options, (0, 4), expand=False), soft_wrap=False)
+    for fault in catalog.faults:
+        console.print(fault, style="red")
+
+
+def _default(field: FieldInfo) -> str | None:
+    """What follows an option's name; None for a table, whose own options are listed instead."""
+    if field.is_required():
+        return " (required)"
+    value = field.get_default(call_default_factory=True)
+    if isinstance(value, BaseModel):
+        return None
+    return "" if value is None else f" = {json.dumps(value, default=str)}"
+
+
+def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete the cached beats.")] = False) -> None:
+    """Show or clear the cache of beats."""
+    home = cache_home()
+    megabytes = sum(path.stat().st_size for path in home.rglob("*") if path.is_file()) / 1e6
+    if clear and home.exists():
+        shutil.rmtree(home)
+    terminal().print(f"{'Deleted' if clear else 'There are'} {megabytes:.0f} MB of beats in {home}")

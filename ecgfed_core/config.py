@@ -1,0 +1,134 @@
+"""A run, fully resolved: its settings and one configured plugin for each hook point."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from ecgfed_core import contracts
+from ecgfed_core.contracts import Options, Plugin
+from ecgfed_core.data.leads import lead_name
+from ecgfed_core.errors import did_you_mean
+
+
+class Split(Options):
+    by: Literal["patient", "beat"] = Field("patient", description="What is kept whole.")
+    validation: float = Field(0.1, ge=0, lt=1, description="Share that each site keeps for validation.")
+    test: float = Field(0.2, ge=0, lt=1, description="Share that each site keeps for the test.")
+    named: str | None = Field(None, description="A dataset's own split; it replaces `test`.")
+
+    @model_validator(mode="after")
+    def _leaves_training_data(self) -> Self:
+        if self.validation + self.test >= 1:
+            raise ValueError("validation and test must add up to less than 1")
+        if self.named and self.by == "beat":
+            raise ValueError('a named split keeps records whole, so it needs by = "patient"')
+        return self
+
+
+class Train(Options):
+    epochs: int = Field(1, ge=1, description="Passes over a site's data in each round.")
+    batch_size: int = Field(32, ge=1, description="Examples in a step.")
+    optimizer: Literal["adam", "sgd"] = Field("adam", description="Started afresh in each round.")
+    learning_rate: float = Field(0.001, gt=0, description="In round 1.")
+    momentum: float = Field(0.9, ge=0, lt=1, description="SGD's momentum, or Adam's first beta.")
+    weight_decay: float = Field(0.0, ge=0, description="Decoupled under Adam, L2 under SGD.")
+    schedule: Literal["constant", "exponential", "step"] = Field("constant", description="By round.")
+    decay: float = Field(0.9, gt=0, le=1, description="The factor of each round, or of each milestone.")
+    milestones: list[int] = Field([], description="The rounds in which a step schedule decays.")
+    clip_norm: float | None = Field(None, gt=0, description="Largest norm of a batch's gradient.")
+    precision: Literal["auto", "fp32", "bf16"] = Field("auto", description="auto: bf16 where it is faster.")
+    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="auto: CUDA when present.")
+    threads: int = Field(1, ge=1, le=256, description="CPU threads of one site; rounding depends on it.")
+
+    @model_validator(mode="after")
+    def _steps_have_milestones(self) -> Self:
+        if self.schedule == "step" and not self.milestones:
+            raise ValueError('schedule = "step" needs milestones, such as [30, 40]')
+        if self.schedule != "step" and self.milestones:
+            raise ValueError('milestones need schedule = "step"; else set milestones = []')
+        return self
+
+    def rate_in(self, round_number: int) -> float:
+        if self.schedule == "exponential":
+            return self.learning_rate * self.decay ** (round_number - 1)
+        return self.learning_rate * self.decay ** sum(round_number >= start for start in self.milestones)
+
+
+class Settings(Options):
+    """The keys of a run file that name no plugin."""
+
+    description: str = Field("", description="Shown by `ecgfed runs`.")
+    seed: int = Field(0, ge=0, lt=2**63, description="Decides the deal, the split and the training.")
+    rounds: int = Field(10, ge=0, le=100_000, description="Rounds of training; 0 scores the untrained model.")
+    leads: list[str] | None = Field(None, min_length=1, description="By name; else the dataset's choice.")
+    prior_correction: float = Field(
+        0.0, ge=0, le=2, description="Predictions subtract this times each class's log frequency."
+    )
+    split: Split = Field(default_factory=Split)
+    train: Train = Field(default_factory=Train)
+
+    @field_validator("leads")
+    @classmethod
+    def _standard_names(cls, leads: list[str] | None) -> list[str] | None:
+        names = leads and [lead_name(lead) for lead in leads]
+        if names and len(set(names)) < len(names):
+            raise ValueError("a lead is named twice")
+        return names
+
+
+class RunConfig(Settings):
+    dataset: contracts.Dataset
+    filter: contracts.Filter
+    segmenter: contracts.Segmenter
+    partitioner: contracts.Partitioner
+    model: contracts.Model
+    loss: contracts.Loss
+    privacy: contracts.Privacy
+    aggregator: contracts.Aggregator
+    transport: list[contracts.Transport]
+    explainer: contracts.Explainer | None = None
+    runtime: contracts.Runtime
+
+    @property
+    def lead_names(self) -> list[str]:
+        return self.leads or list(self.dataset.default_leads())
+
+    @property
+    def plugins(self) -> list[Plugin]:
+        values = (item for _, value in self for item in (value if isinstance(value, list) else [value]))
+        return [value for value in values if isinstance(value, Plugin)]
+
+    def table(self) -> dict[str, Any]:
+        """The run as a run file would spell it, with every default filled in."""
+        table = self.model_dump(include=set(Settings.model_fields), exclude_none=True)
+        table |= {plugin.hook_point: plugin.table() for plugin in self.plugins}
+        return table | {"leads": self.lead_names, "transport": [layer.table() for layer in self.transport]}
+
+    def notes(self) -> list[str]:
+        return [note for plugin in self.plugins for note in plugin.notes(self)]
+
+    def problems(self) -> Iterator[str]:
+        """Why these plugins, each valid alone, cannot run together."""
+        for plugin in self.plugins:
+            yield from unmet_needs(plugin, self.plugins)
+            yield from (f"{plugin.title}: {problem}" for problem in plugin.problems(self))
+        named, known = self.split.named, self.dataset.named_splits()
+        if named is not None and named not in known:
+            yield f"split.named: {self.dataset.title} has no split '{named}'. {did_you_mean(named, known)}"
+        layers = [layer.name for layer in self.transport]
+        if len(set(layers)) < len(layers):
+            yield "transport: a transport is listed twice. Remove one."
+        for layer in self.transport[1:]:
+            if contracts.PLAINTEXT_UPDATES in layer.rules_out():
+                yield f"{layer.title} works on updates, so it must come before '{layers[0]}' in the list."
+
+
+def unmet_needs(plugin: Plugin, others: Sequence[Plugin]) -> Iterator[str]:
+    for capability, way_out in plugin.needs().items():
+        need = f"{plugin.title} needs {capability.description}"
+        for other in others:
+            if capability in other.rules_out():
+                yield f"{need}, which {other.title} rules out. {way_out}"
+            elif other.hook_point == capability.offered_by and capability not in other.offers():
+                yield f"{need}, which {other.title} does not offer. {way_out}"

@@ -1,0 +1,115 @@
+"""A run's progress and result in the terminal."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.table import Table
+
+from ecgfed_core.observer import Observer
+
+_SCORES = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "macro_f1": "macro F1",
+    "weighted_f1": "weighted F1",
+    "g_mean": "G-mean",
+}
+_PER_CLASS = {
+    "recall": "Recall",
+    "precision": "Precision",
+    "specificity": "Specificity",
+    "f1": "F1",
+    "auroc": "AUROC",
+}
+
+
+def terminal(stderr: bool = False) -> Console:
+    """A console that prints users' text as text, and never breaks a path across lines."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+class _Bars(Observer):
+    def __init__(self, bars: Progress) -> None:
+        self._bars = bars
+        self._tasks: dict[str, TaskID] = {}
+        self._round = 0
+        self._sizes: Mapping[str, int] = {}
+        self._done: dict[str, float] = {}
+
+    def note(self, text: str) -> None:
+        self._bars.console.print(text, style="yellow")
+
+    def progress(self, task: str, done: float, total: float) -> None:
+        if task not in self._tasks:
+            self._tasks[task] = self._bars.add_task(task, detail="")
+        self._bars.update(self._tasks[task], completed=done, total=total)
+
+    def round_started(
+        self, number: int, rounds: int, sizes: Mapping[str, int], accuracy: float | None
+    ) -> None:
+        self._round, self._sizes, self._done = number, sizes, {}
+        detail = f"round {number} of {rounds}" if number <= rounds else "testing"
+        if accuracy is not None:
+            detail += f", validation {accuracy:.3f}"
+        self.progress("Training", number - 1, rounds)
+        self._bars.update(self._tasks["Training"], detail=detail)
+        if not self._bars.console.is_terminal:
+            left = self._bars.tasks[self._tasks["Training"]].time_remaining
+            self._bars.console.print(f"Training: {detail}" + (f", {left:.0f} s left" if left else ""))
+
+    def site_progress(self, site: str, fraction: float) -> None:
+        sizes, done = self._sizes, self._done
+        if site in sizes:
+            done[site] = sizes[site] * fraction
+            completed = self._round - 1 + sum(done.values()) / sum(sizes.values())
+            self._bars.update(self._tasks["Training"], completed=completed)
+
+
+@contextmanager
+def showing_progress() -> Iterator[Observer]:
+    console = terminal(stderr=True)
+    with Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=20),
+        TaskProgressColumn(),
+        TimeRemainingColumn(compact=True, elapsed_when_finished=True),
+        TextColumn("{task.fields[detail]}", markup=False),
+        console=console,
+        disable=not console.is_terminal,
+        speed_estimate_period=300,
+        refresh_per_second=4,
+    ) as bars:
+        yield _Bars(bars)
+
+
+def figure(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.3f}"
+
+
+def print_metrics(metrics: Mapping[str, Any]) -> None:
+    console, test = terminal(), metrics["test"]
+    origin = "simulated " if metrics["simulated_data"] else ""
+    console.print(
+        f"Test on {origin}{test['unit']}s, split by {metrics['split']}, {len(metrics['sites'])} site(s)"
+    )
+    table = Table("Class", box=None, pad_edge=False)
+    for heading in (*_PER_CLASS.values(), "Support"):
+        table.add_column(heading, justify="right")
+    for name, scores in test["per_class"].items():
+        table.add_row(name, *(figure(scores[key]) for key in _PER_CLASS), f"{scores['support']:,}")
+    console.print(table, soft_wrap=False)
+    console.print(", ".join(f"{label} {figure(test[key])}" for key, label in _SCORES.items()), style="bold")
+    for name, site in metrics["sites"].items():
+        if rounds := site["suspended_rounds"]:
+            console.print(
+                f"{name} was suspended in {len(rounds)} round(s); history.csv says why.", style="yellow"
+            )
+    if privacy := metrics["privacy"]:
+        console.print(
+            f"Privacy: epsilon {privacy['epsilon']:.3f} per {privacy['unit']}, delta {privacy['delta']:g}"
+        )
+    for note in metrics["notes"]:
+        console.print(note, style="yellow")

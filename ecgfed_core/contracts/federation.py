@@ -1,0 +1,149 @@
+"""Contracts for what happens between sites: combining, carrying and hosting."""
+
+from __future__ import annotations
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from pydantic import Field
+
+from ecgfed_core.contracts.plugin import PLAINTEXT_UPDATES, Capability, Options, Plugin
+from ecgfed_core.data.recording import Floats
+from ecgfed_core.observer import Observer
+
+if TYPE_CHECKING:
+    from flwr.serverapp import Grid
+
+    from ecgfed_core.config import RunConfig
+    from ecgfed_core.runfolder import RunFolder
+
+SERVER = "server"
+
+
+class Suspension(Options):
+    enabled: bool = Field(True, description="Set aside the updates of sites whose data looks broken.")
+    jump: float = Field(2.0, gt=1, description="The growth of a site's loss in one round that is a jump.")
+    patience: int = Field(3, ge=1, description="Abnormal rounds running that suspend a site.")
+    skill: float = Field(0.35, gt=0, lt=1, description="Abnormal is under this share of its peers' skill.")
+
+
+class Aggregator(Plugin):
+    """The defaults are a mean of the updates, weighted by site size and added to the model."""
+
+    hook_point = "aggregator"
+
+    fraction: float = Field(1.0, gt=0, le=1, description="Share of the sites drawn to train each round.")
+    suspension: Suspension = Field(default_factory=Suspension, description="When a site is set aside.")
+
+    def select(self, sites: Sequence[str], rng: np.random.Generator) -> list[str]:
+        """At the server: which of the sites in good standing train this round."""
+        count = max(1, round(self.fraction * len(sites)))
+        return [sites[index] for index in sorted(rng.permutation(len(sites))[:count])]
+
+    def weight(self, size: int) -> float:
+        """How much a site of this public size counts."""
+        return size
+
+    def combine(self, updates: Sequence[Floats], weights: Sequence[float]) -> Floats:
+        """At the server: one change from the sites' updates. Overriding this needs plaintext."""
+        mean: Floats = np.average(updates, axis=0, weights=weights).astype(np.float32)
+        return mean
+
+    def step(self, model: Floats, change: Floats, state: dict[str, Floats]) -> Floats:
+        """Wherever the model is held: the next global model. `state` lasts from round to round."""
+        return model + change
+
+    def needs(self) -> Mapping[Capability, str]:
+        if type(self).combine is not Aggregator.combine:
+            return {PLAINTEXT_UPDATES: "Choose an aggregator that only sums, or drop that transport."}
+        return {}
+
+
+@dataclass(frozen=True)
+class Address:
+    run: str
+    round: int
+    sender: str
+    recipient: str
+
+
+class Envelope(ABC):
+    """One party's means of wrapping whole messages, in both directions."""
+
+    @abstractmethod
+    def seal(self, payload: bytes, address: Address) -> bytes: ...
+
+    @abstractmethod
+    def unseal(self, sealed: bytes, address: Address) -> bytes:
+        """The payload, if it was sealed for exactly this address; else raise `RefusedMessageError`."""
+
+
+class Codec(ABC):
+    """One party's means of handling updates that the server adds but cannot read."""
+
+    # With fewer, a site could subtract its own update from the sum and read another's.
+    fewest_sites = 3
+
+    @abstractmethod
+    def encode(self, update: Floats) -> bytes:
+        """At a site. The update is already scaled by the site's share, and shares sum to at most one."""
+
+    @abstractmethod
+    def accepts(self, encoded: bytes, size: int) -> bool:
+        """At the server: whether this has the form of an update of `size` values."""
+
+    @abstractmethod
+    def add(self, encoded: Sequence[bytes]) -> bytes:
+        """At the server."""
+
+    @abstractmethod
+    def decode(self, encoded: bytes, size: int) -> Floats:
+        """At a site."""
+
+
+class Transport(Plugin):
+    """Brings an envelope, a codec, both or neither. `keys` is a party's own folder."""
+
+    hook_point = "transport"
+
+    def provision(self, keys: Mapping[str, Path]) -> None:
+        """Write into the folder of each party (`SERVER` and the sites) what it alone should hold."""
+
+    def envelope(self, party: str, keys: Path) -> Envelope | None:
+        return None
+
+    def codec(self, party: str, keys: Path) -> Codec | None:
+        """A transport with a codec must rule out `PLAINTEXT_UPDATES`."""
+        return None
+
+
+@dataclass(frozen=True)
+class Job:
+    config: RunConfig
+    folder: RunFolder
+    observer: Observer
+    started: float = field(default_factory=time.monotonic)
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """The server's way to its sites: a grid, each site's node id, and the server's keys."""
+
+    grid: Grid
+    nodes: Mapping[str, int]
+    keys: Path
+    timeout: float | None = None
+
+
+class Runtime(Plugin):
+    hook_point = "runtime"
+
+    @abstractmethod
+    def start(self, job: Job) -> AbstractContextManager[Fleet]:
+        """Bring up sites that run `client_app`, and on leaving stop everything that was started."""

@@ -1,0 +1,73 @@
+"""Contracts for the network, its objective and its explanations."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Literal
+
+from ecgfed_core.contracts.plugin import WHOLE_RECORD, Capability, Options, Plugin
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+# signal:   (batch, leads, samples), the beat in millivolts
+# rr:       (batch, 2), seconds since the previous beat and until the next
+# rr_means: (batch, 3), the mean interval over 10 beats, over 100, and over the record
+# template: (batch, leads, samples), the record's median beat
+Input = Literal["signal", "rr", "rr_means", "template"]
+LossFunction = Callable[["Tensor", "Tensor"], "Tensor"]
+
+
+class Shape(Options):
+    """What a network takes and gives. Every site of a run must have the same."""
+
+    classes: list[str]
+    leads: list[str]
+    rate: float
+    samples: int
+    peak: int
+
+
+class Model(Plugin):
+    hook_point = "model"
+
+    def inputs(self) -> tuple[Input, ...]:
+        """The arguments of the network's `forward`, starting with `signal`. It is given no others."""
+        return ("signal",)
+
+    @abstractmethod
+    def build(self, shape: Shape) -> nn.Module:
+        """A network from `inputs` to (batch, classes) logits, drawing randomness from PyTorch alone.
+
+        If the model offers `ATTENTION`, the network's `attention` takes the same inputs and gives
+        (batch, samples) weights that sum to one.
+        """
+
+    def gains_from_bf16(self, device: str) -> bool:
+        """Whether training is faster in bf16 on a "cpu" or "cuda" device that has it in hardware."""
+        return False
+
+    def needs(self) -> Mapping[Capability, str]:
+        if {"rr_means", "template"} & set(self.inputs()):
+            return {WHOLE_RECORD: "Choose a model that sees one beat at a time."}
+        return {}
+
+
+class Loss(Plugin):
+    hook_point = "loss"
+
+    @abstractmethod
+    def build(self, class_counts: Tensor) -> LossFunction:
+        """A function from logits and labels to one loss per example, each blind to the others.
+
+        `class_counts` is the sum of what the sites released. It may hold zeros, and noise.
+        """
+
+
+class Explainer(Plugin):
+    hook_point = "explainer"
+
+    @abstractmethod
+    def explain(self, network: nn.Module, inputs: Sequence[Tensor], targets: Tensor) -> Tensor:
+        """Weights shaped like the signal: never negative, and summing to one for each beat."""

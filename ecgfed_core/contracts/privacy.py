@@ -1,0 +1,101 @@
+"""The contract for everything that a site computes from its training data."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from ecgfed_core.contracts.plugin import Options, Plugin
+from ecgfed_core.data.recording import Integers
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from ecgfed_core.contracts.learning import LossFunction
+    from ecgfed_core.data.examples import Examples
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A site's training beats, and the most training that the run will ask of it."""
+
+    labels: Integers
+    patients: Integers
+    classes: int
+    rounds: int
+    epochs: int
+    batch_size: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """One round of training. `rng` follows from the run's seed, which the server knows."""
+
+    network: nn.Module
+    examples: Examples
+    loss: LossFunction
+    autocast: Callable[[], AbstractContextManager[Any]]
+    rng: np.random.Generator
+
+
+@dataclass(frozen=True)
+class Step:
+    """How much of the round is done, and the batch's loss if it may leave the site."""
+
+    fraction: float
+    loss: float | None = None
+
+
+class Spend(Options):
+    """A site's privacy loss so far, with the figures that an accountant needs to check it."""
+
+    epsilon: float
+    delta: float
+    unit: str
+    noise_multiplier: float
+    sample_rate: float
+    steps: int
+    guaranteed: bool
+
+
+class Guard(ABC):
+    """Stands between one site's training data and whatever leaves the site."""
+
+    # Where false, the site's health is measured on its validation beats instead.
+    releases_training_statistics: bool
+
+    @abstractmethod
+    def size(self) -> tuple[int, Literal["beat", "patient"]]:
+        """The site's public size, which weights its updates, and what it counts."""
+
+    @abstractmethod
+    def class_counts(self) -> list[float]:
+        """Training beats by class, or a private estimate. Asked once in a run."""
+
+    @abstractmethod
+    def gradients(self, lesson: Lesson) -> Iterator[Step]:
+        """Fill the network's `.grad` for each step of one round; the caller steps between yields."""
+
+    def exhausted(self) -> bool:
+        """Whether one more round would overspend the budget."""
+        return False
+
+    def spent(self) -> Spend | None:
+        return None
+
+
+class Privacy(Plugin):
+    hook_point = "privacy"
+
+    @abstractmethod
+    def guard(self, plan: Plan, ledger: dict[str, Any]) -> Guard:
+        """A guard that keeps all its state as JSON values in `ledger`, which starts empty.
+
+        The site writes the ledger to disk before anything that the guard computed leaves.
+        """

@@ -1,0 +1,88 @@
+"""Everything that the server and a site can say to each other, and its form in bytes."""
+
+import json
+from typing import Literal, TypeVar
+
+import numpy as np
+import safetensors.numpy
+from pydantic import Field
+from safetensors import SafetensorError
+
+from ecgfed_core.contracts import Options, Shape, Spend
+from ecgfed_core.errors import RefusedMessageError
+from ecgfed_core.metrics import Tally
+
+
+class Hello(Options):
+    """The server asks a site to introduce itself."""
+
+
+class Introduction(Options):
+    shape: Shape
+    size: int = Field(ge=1)
+    unit: Literal["beat", "patient"]
+    class_counts: list[float]
+    device: str
+    precision: str
+
+
+class Change(Options):
+    """What a round adds to the model: `payload / divisor`. Round 0's is the initial model, in the clear.
+
+    A round in which nothing could be combined has no payload.
+    """
+
+    round: int
+    payload: bytes | None = None
+    divisor: float = Field(1.0, gt=0)
+
+
+class Instruction(Options):
+    """One exchange serves a round: catch up on `changes`, score that model, then do the task."""
+
+    task: Literal["train", "watch", "finish"]
+    changes: list[Change]
+    class_counts: list[float]
+    share: float = Field(0.0, ge=0, le=1)
+
+
+class Health(Options):
+    """On a site's probe: the global model's loss and skill, and its own model's skill after training."""
+
+    loss: float
+    skill: float
+    local_skill: float | None = None
+
+
+class Report(Options):
+    validation: Tally
+    test: Tally | None = None
+    health: Health | None = None
+    train_loss: float | None = None
+    update: bytes | None = None
+    withheld: Literal["update is not finite", "privacy budget is spent"] | None = None
+    spent: Spend | None = None
+
+
+Content = TypeVar("Content", bound=Options)
+
+
+def pack(content: Options) -> bytes:
+    """JSON for the structure and raw arrays for the bytes in it, framed by safetensors."""
+    parts: dict[str, bytes] = {}
+
+    def stash(blob: bytes) -> dict[str, str]:
+        parts[key := str(len(parts))] = blob
+        return {"$blob": key}
+
+    parts["json"] = json.dumps(content.model_dump(), default=stash, separators=(",", ":")).encode()
+    return safetensors.numpy.save({key: np.frombuffer(blob, np.uint8) for key, blob in parts.items()})
+
+
+def unpack(packed: bytes, kind: type[Content]) -> Content:
+    try:
+        parts = {key: array.tobytes() for key, array in safetensors.numpy.load(packed).items()}
+        table = json.loads(parts["json"], object_hook=lambda d: parts[d["$blob"]] if "$blob" in d else d)
+        return kind.model_validate(table)
+    except (SafetensorError, KeyError, TypeError, ValueError, RecursionError):
+        raise RefusedMessageError(f"it is not a valid {kind.__name__.lower()}") from None

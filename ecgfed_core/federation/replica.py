@@ -1,0 +1,52 @@
+"""A party's copy of the global model, which it keeps up to date from each round's change."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from ecgfed_core.contracts import Aggregator, Codec
+from ecgfed_core.errors import RefusedMessageError
+from ecgfed_core.federation.link import ClearCodec
+from ecgfed_core.federation.messages import Change
+from ecgfed_core.storage import load_arrays, save_arrays
+
+FILE = "global.safetensors"
+
+
+class Replica:
+    """Every site holds one; the server does only where it can read updates. All take the same steps."""
+
+    def __init__(self, folder: Path, size: int, aggregator: Aggregator, codec: Codec) -> None:
+        self._path, self._aggregator, self._codec = folder / FILE, aggregator, codec
+        self._state, notes = load_arrays(self._path) if self._path.exists() else ({}, {"round": -1})
+        self.round: int = notes["round"]
+        self.weights = self._state.pop("weights", np.zeros(size, np.float32))
+
+    def catch_up(self, changes: Iterable[Change]) -> None:
+        """Apply the changes that are new. One seen before is passed over, so a round can be repeated."""
+        before = self.round
+        for change in changes:
+            if change.round > self.round + 1:
+                raise RefusedMessageError(f"it skips the change of round {self.round + 1}")
+            if change.round == self.round + 1:
+                self._apply(change)
+                self.round = change.round
+        if self.round > before:
+            save_arrays(self._path, {**self._state, "weights": self.weights}, {"round": self.round})
+
+    def _apply(self, change: Change) -> None:
+        if change.payload is None:
+            return
+        if change.round == 0:
+            if not ClearCodec().accepts(change.payload, len(self.weights)):
+                raise RefusedMessageError("its initial model does not fit this site's network")
+            self.weights = ClearCodec().decode(change.payload, len(self.weights))
+            return
+        state = {name: array.copy() for name, array in self._state.items()}
+        with np.errstate(all="ignore"):
+            mean = self._codec.decode(change.payload, len(self.weights)) / np.float32(change.divisor)
+            stepped = self._aggregator.step(self.weights, mean, state).astype(np.float32)
+        # The last line of defence, and the only one for a sum that the server could not read.
+        if np.isfinite(stepped).all():
+            self.weights, self._state = stepped, state

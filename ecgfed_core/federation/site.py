@@ -1,0 +1,192 @@
+"""A site: it holds beats, follows the global model, trains when asked and releases what its guard allows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import isfinite
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from ecgfed_core.config import RunConfig
+from ecgfed_core.contracts import SERVER, Guard, Lesson, Options, Plan
+from ecgfed_core.data.cohort import Cohort
+from ecgfed_core.data.examples import Examples
+from ecgfed_core.data.recording import Floats, Integers
+from ecgfed_core.data.split import Holding
+from ecgfed_core.errors import EcgfedError, RefusedMessageError
+from ecgfed_core.federation.link import Link
+from ecgfed_core.federation.messages import Health, Hello, Instruction, Introduction, Report
+from ecgfed_core.federation.replica import Replica
+from ecgfed_core.learning.hardware import Hardware
+from ecgfed_core.learning.scoring import Probe, logits_of, prior_offset, probe_rows
+from ecgfed_core.learning.trained import TrainedModel
+from ecgfed_core.learning.training import train_round
+from ecgfed_core.learning.weights import build_network, read_weights, write_weights
+from ecgfed_core.metrics import Tally
+from ecgfed_core.runfolder import MODEL
+from ecgfed_core.seeds import derive_seed, stream
+from ecgfed_core.storage import load_arrays, save_arrays
+
+MEMORY = "local.safetensors"
+
+
+@dataclass
+class Memory:
+    """What a site has computed from its training data, and the ledger that pays for it.
+
+    They are one file, saved before a reply leaves. A repeated request is answered from it, so a
+    crash neither hides a release from the ledger nor spends the budget twice.
+    """
+
+    data: str
+    class_counts: list[float] | None = None
+    round: int = 0
+    train_loss: float | None = None
+    ledger: dict[str, Any] = field(default_factory=dict)
+    weights: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
+
+    @classmethod
+    def load(cls, path: Path) -> "Memory":
+        arrays, notes = load_arrays(path)
+        return cls(**notes, **arrays)
+
+    def save(self, path: Path) -> None:
+        notes = dict(vars(self))
+        save_arrays(path, {"weights": notes.pop("weights")}, notes)
+
+
+@dataclass
+class Site:
+    """All that changes is in `folder`, so any process may answer a site's next message."""
+
+    name: str
+    config: RunConfig
+    run_id: str
+    folder: Path
+    keys: Path
+    cohort: Cohort
+    holding: Holding
+    on_progress: Callable[[float], None] = lambda fraction: None
+
+    @cached_property
+    def _link(self) -> Link:
+        return Link(self.config.transport, self.run_id, self.name, self.keys)
+
+    @cached_property
+    def _hardware(self) -> Hardware:
+        return Hardware.choose(self.config)
+
+    def greet(self, number: int, sealed: bytes) -> bytes:
+        self._link.receive(sealed, Hello, number, SERVER)
+        memory, guard = self._recall()
+        if memory.class_counts is None:
+            memory.class_counts = guard.class_counts()
+            memory.save(self.folder / MEMORY)
+        size, unit = guard.size()
+        introduction = Introduction(
+            shape=self.cohort.shape,
+            size=size,
+            unit=unit,
+            class_counts=memory.class_counts,
+            device=self._hardware.device,
+            precision=self._hardware.precision,
+        )
+        return self._link.send(introduction, number, SERVER)
+
+    def follow(self, number: int, sealed: bytes) -> bytes:
+        instruction = self._link.receive(sealed, Instruction, number, SERVER)
+        with self._hardware.repeatable(derive_seed(self.config.seed, "torch", self.name, number)):
+            return self._link.send(self._report(number, instruction), number, SERVER)
+
+    def _report(self, number: int, instruction: Instruction) -> Options:
+        memory, guard = self._recall()
+        network = build_network(self.config.model, self.cohort.shape).to(self._hardware.device)
+        replica = Replica(self.folder, len(read_weights(network)), self.config.aggregator, self._link.codec)
+        replica.catch_up(instruction.changes)
+        if replica.round != number - 1:
+            raise RefusedMessageError(
+                f"it is for round {number}, and {self.name} is at round {replica.round + 1}"
+            )
+        write_weights(network, replica.weights)
+
+        offset = prior_offset(instruction.class_counts, self.config.prior_correction)
+        report: dict[str, Any] = {"validation": self._tally(network, offset, self.holding.validation)}
+        if instruction.task == "finish":
+            TrainedModel(self.config, self.cohort.shape, network, offset).save(self.folder / MODEL)
+            test = self._tally(network, offset, self.holding.test, histograms=True)
+            return Report(**report, test=test, spent=guard.spent())
+
+        probe = self._probe(guard)
+        on_arrival, local_skill = probe and probe.measure(network), None
+        if instruction.task == "train":
+            if memory.round != number and guard.exhausted():
+                report["withheld"] = "privacy budget is spent"
+            else:
+                self._train(network, number, instruction, memory, guard)
+                update = (memory.weights - replica.weights) * np.float32(instruction.share)
+                if np.isfinite(update).all():
+                    report |= {"update": self._link.codec.encode(update), "train_loss": memory.train_loss}
+                    local_skill = probe and probe.measure(network)[1]
+                else:
+                    report["withheld"] = "update is not finite"
+        health = on_arrival and Health(loss=on_arrival[0], skill=on_arrival[1], local_skill=local_skill)
+        return Report(**report, health=health, spent=guard.spent())
+
+    def _train(
+        self, network: nn.Module, number: int, instruction: Instruction, memory: Memory, guard: Guard
+    ) -> None:
+        """Leave this round's local model in `network` and in `memory`, training only if it is not there."""
+        if memory.round == number:
+            write_weights(network, memory.weights)
+            return
+        counts = torch.tensor(instruction.class_counts, device=self._hardware.device)
+        lesson = Lesson(
+            network=network,
+            examples=self._examples(self.holding.train),
+            loss=self.config.loss.build(counts),
+            autocast=self._hardware.autocast,
+            rng=stream(self.config.seed, "batches", self.name, number),
+        )
+        loss = train_round(lesson, guard, self.config.train, number, self.on_progress)
+        memory.round, memory.weights = number, read_weights(network)
+        memory.train_loss = loss if loss is not None and isfinite(loss) else None
+        memory.save(self.folder / MEMORY)
+
+    def _recall(self) -> tuple[Memory, Guard]:
+        path = self.folder / MEMORY
+        memory = Memory.load(path) if path.exists() else Memory(self.cohort.fingerprint)
+        if memory.data != self.cohort.fingerprint:
+            raise EcgfedError(
+                f"The data of {self.name} changed since the run began. Restore it, or start anew."
+            )
+        plan = Plan(
+            labels=self.cohort.labels[self.holding.train],
+            patients=self.cohort.patients[self.holding.train],
+            classes=len(self.cohort.shape.classes),
+            rounds=self.config.rounds,
+            epochs=self.config.train.epochs,
+            batch_size=self.config.train.batch_size,
+            seed=derive_seed(self.config.seed, "privacy", self.name),
+        )
+        return memory, self.config.privacy.guard(plan, memory.ledger)
+
+    def _probe(self, guard: Guard) -> Probe | None:
+        pool = self.holding.train if guard.releases_training_statistics else self.holding.validation
+        rows = probe_rows(self.cohort.labels, pool, stream(self.config.seed, "probe", self.name))
+        wanted = self.config.aggregator.suspension.enabled and len(rows)
+        return Probe(self._examples(rows), self._hardware.autocast()) if wanted else None
+
+    def _tally(self, network: nn.Module, offset: Floats, rows: Integers, histograms: bool = False) -> Tally:
+        logits = np.zeros((0, len(offset)), np.float32)
+        if len(rows):
+            # The test is in fp32, so that its figures are those of the saved model on any machine.
+            autocast = None if histograms else self._hardware.autocast()
+            logits = logits_of(network, self._examples(rows), autocast).numpy()
+        return Tally.count(logits + offset, self.cohort.labels[rows], histograms)
+
+    def _examples(self, rows: Integers) -> Examples:
+        return Examples(self.cohort, rows, self.config.model.inputs(), self._hardware.device)

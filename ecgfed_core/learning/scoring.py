@@ -1,0 +1,78 @@
+"""Running a network over held-out beats, and judging whether a site's data can be learnt at all."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ecgfed_core.data.examples import Examples
+from ecgfed_core.data.recording import Floats, Integers
+from ecgfed_core.metrics import ranking_error
+
+BATCH = 128
+PROBE_PER_CLASS = 100
+FEWEST_PER_CLASS = 10
+# Keeps the skill high, not erratic, where rhythm alone already ranks the classes almost perfectly.
+ERROR_FLOOR = 0.02
+
+
+def prior_offset(class_counts: Sequence[float], correction: float) -> Floats:
+    """What predictions add to the logits. A class that no site trained on gains nothing."""
+    counts = np.asarray(class_counts)
+    known = np.where(counts >= 1, counts, max(counts.max(), 1))
+    offset: Floats = (-correction * np.log(known / known.max())).astype(np.float32)
+    return offset
+
+
+@torch.no_grad()
+def logits_of(
+    network: nn.Module,
+    examples: Examples,
+    autocast: AbstractContextManager[Any] | None = None,
+    signals_from: Tensor | None = None,
+) -> Tensor:
+    """Logits on the CPU. With `signals_from`, each example gets another one's waveform."""
+    network.eval()
+    parts = []
+    with autocast or nullcontext():
+        for index in examples.batches(BATCH):
+            inputs = examples.inputs(index)
+            if signals_from is not None:
+                inputs[0] = examples.inputs(signals_from[index])[0]
+            parts.append(network(*inputs).float())
+    return torch.cat(parts).cpu()
+
+
+def probe_rows(labels: Integers, rows: Integers, rng: np.random.Generator) -> Integers:
+    """A sample of `rows` that is even across classes; empty if fewer than two classes can be judged."""
+    by_class = [rows[labels[rows] == label] for label in np.unique(labels[rows])]
+    drawn = [rng.permutation(group)[:PROBE_PER_CLASS] for group in by_class if len(group) >= FEWEST_PER_CLASS]
+    return rng.permutation(np.concatenate(drawn)) if len(drawn) > 1 else rows[:0]
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Beats in random order, on which a site measures its health."""
+
+    examples: Examples
+    autocast: AbstractContextManager[Any]
+
+    def measure(self, network: nn.Module) -> tuple[float, float]:
+        """The cross-entropy, and the skill: the share of ranking errors that the waveforms remove.
+
+        The comparison is with the same beats after they swap waveforms. Skill is near 0 if labels are
+        shuffled or the signal is noise, and does not depend on the class mix or on calibration.
+        """
+        labels = self.examples.labels.cpu()
+        swap = self.examples.index(np.roll(np.arange(len(labels)), 1))
+        own, swapped = (
+            logits_of(network, self.examples, self.autocast, source).nan_to_num().log_softmax(1)
+            for source in (None, swap)
+        )
+        error, blind_error = (ranking_error(scores.numpy(), labels.numpy()) for scores in (own, swapped))
+        loss = nn.functional.nll_loss(own.double().nan_to_num(neginf=-1e30), labels).item()
+        return loss, 1 - error / (blind_error + ERROR_FLOOR)

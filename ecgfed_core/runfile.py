@@ -1,0 +1,198 @@
+"""Finding a run's tables: run files, the registry, `extends`, `--data` and `--set`."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ecgfed_core.catalog import CONTRACTS, Catalog
+from ecgfed_core.config import RunConfig
+from ecgfed_core.errors import EcgfedError, did_you_mean
+from ecgfed_core.storage import FORMAT, check_format
+from ecgfed_core.validation import validate
+
+Table = dict[str, Any]
+RunSpec = str | Path | Mapping[str, Any]
+
+REGISTRY, CONFIG = "registry.toml", "config.toml"
+LARGEST_FILE = 1_000_000
+# A run folder's config.toml holds these beside the run itself.
+STAMPS = ("format", "run_id", "versions")
+
+
+def load_config(
+    spec: RunSpec,
+    *,
+    data: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    catalog: Catalog | None = None,
+) -> RunConfig:
+    """Resolve and validate a run: a registry name, a run file, a run folder or a mapping."""
+    catalog = catalog or Catalog()
+    table, origin = resolve(spec)
+    if data is not None:
+        table = merge(table, {"dataset": _dataset_for(str(data), catalog)})
+    for key, value in (overrides or {}).items():
+        table = override(table, key, value)
+    return validate(table, catalog, origin)
+
+
+def resolve(spec: RunSpec) -> tuple[Table, str]:
+    """A run's table laid over those it extends and the defaults, and what to call it in errors."""
+    registry = Registry.load()
+    if isinstance(spec, Mapping):
+        table, origin = dict(spec), "the run"
+    elif isinstance(spec, str) and spec in registry.runs:
+        table, origin = (
+            {"extends": spec, "description": registry.runs[spec].get("description", "")},
+            f"run '{spec}'",
+        )
+    else:
+        path = Path(spec) / CONFIG if Path(spec).is_dir() else Path(spec)
+        if not path.is_file():
+            hint = did_you_mean(str(spec), [*registry.runs, *map(str, path.parent.glob("*.toml"))])
+            raise EcgfedError(f"'{spec}' is neither a run file nor a run in the registry. {hint}")
+        table, origin = read_toml(path), str(path)
+    check_format(origin, table.get("format", FORMAT))
+    return registry.expand({key: value for key, value in table.items() if key not in STAMPS}, origin), origin
+
+
+@dataclass(frozen=True)
+class Registry:
+    """Named runs: the package's, and those of a registry.toml in the working folder, which win."""
+
+    defaults: Table
+    runs: dict[str, Table]
+
+    @classmethod
+    def load(cls) -> "Registry":
+        package = Path(__file__).parent
+        # A wheel carries the file inside the package; a checkout has it one level up.
+        bundled = read_toml(next(p for p in (package / REGISTRY, package.parent / REGISTRY) if p.exists()))
+        local = read_toml(Path(REGISTRY)) if Path(REGISTRY).exists() else {}
+        runs, defaults = local.pop("runs", {}), local.pop("defaults", {})
+        if (
+            local
+            or not isinstance(runs, dict)
+            or not all(isinstance(t, dict) for t in [defaults, *runs.values()])
+        ):
+            key = next(iter(local), "runs")
+            raise EcgfedError(f"{REGISTRY}: '{key}' is out of place. Put each run under [runs.NAME].")
+        return cls(merge(merge({}, bundled["defaults"]), defaults), bundled["runs"] | runs)
+
+    def expand(self, table: Table, origin: str) -> Table:
+        chain, names = [table], list[str]()
+        while (parent := chain[-1].get("extends")) is not None:
+            if not isinstance(parent, str) or parent not in self.runs:
+                hint = did_you_mean(str(parent), self.runs)
+                raise EcgfedError(f"{origin}: extends: the registry has no run {parent!r}. {hint}")
+            if parent in names:
+                raise EcgfedError(
+                    f"{origin}: extends goes in a circle: {' -> '.join([*names, parent])}. Cut it."
+                )
+            names.append(parent)
+            chain.append(self.runs[parent])
+        expanded = self.defaults
+        for link in reversed(chain):
+            expanded = merge(expanded, {key: value for key, value in link.items() if key != "extends"})
+        return expanded | {"description": table.get("description", "")}
+
+
+def read_toml(path: Path) -> Table:
+    if path.stat().st_size > LARGEST_FILE:
+        raise EcgfedError(f"{path} is over 1 MB, too large to be a run file. Check the path.")
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise EcgfedError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise EcgfedError(f"{path} is not valid TOML: {error}. Correct that line.") from None
+
+
+def merge(base: Table, changes: Mapping[str, Any]) -> Table:
+    """Lay `changes` over `base`. Tables merge, and anything else is replaced."""
+    merged = dict(base)
+    for key, value in changes.items():
+        if key == "transport":
+            merged[key] = _merge_transports(base.get(key, []), value)
+        elif key in CONTRACTS:
+            merged[key] = _merge_plugin(key, base.get(key, {}), value)
+        else:
+            merged[key] = _merge_tables(base.get(key), value)
+    return merged
+
+
+def _merge_tables(old: Any, new: Any) -> Any:
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old | {key: _merge_tables(old.get(key), value) for key, value in new.items()}
+    return new
+
+
+def _as_table(spec: Any) -> Table:
+    return spec if isinstance(spec, dict) else {"name": spec}
+
+
+def _merge_plugin(point: str, old: Any, new: Any) -> Any:
+    """A change of plugin keeps only the options that the whole hook point shares, such as `sites`."""
+    old, new = _as_table(old), _as_table(new)
+    if new.get("name", old.get("name")) != old.get("name"):
+        old = {key: value for key, value in old.items() if key in CONTRACTS[point].model_fields}
+    return _merge_tables(old, new)
+
+
+def _merge_transports(old: list[Table], new: Any) -> list[Table]:
+    """The list is replaced, but a transport that stays keeps its options."""
+    layers = [_as_table(layer) for layer in (new if isinstance(new, list) else [new])]
+    if isinstance(new, dict) and "name" not in new:
+        # Options alone go to the first transport, and the rest of the list stays.
+        return [_merge_tables(old[0] if old else {}, new), *old[1:]]
+    return [
+        _merge_tables(next((kept for kept in old if kept.get("name") == layer.get("name")), {}), layer)
+        for layer in layers
+    ]
+
+
+def override(table: Table, key: str, value: Any) -> Table:
+    if key == "extends":
+        raise EcgfedError(f"--set cannot change extends. Run '{value}' itself, or edit the run file.")
+    if key == "transport.name":
+        key = "transport"
+    for part in reversed(key.split(".")):
+        value = {part.strip(): value}
+    return merge(table, value)
+
+
+def parse_overrides(settings: Iterable[str]) -> Table:
+    """`KEY=VALUE` strings as a mapping. A value that is not TOML is taken as text."""
+    overrides: Table = {}
+    for setting in settings:
+        key, equals, text = (part.strip() for part in setting.partition("="))
+        if not (key and equals and text):
+            raise EcgfedError(f"--set {setting}: write it as KEY=VALUE, as in --set train.epochs=2.")
+        overrides.pop(key, None)  # The last mention decides its place in the order, too.
+        try:
+            overrides[key] = tomllib.loads(f"value = {text}")["value"]
+        except (ValueError, RecursionError):
+            if text[0] in "[{":
+                raise EcgfedError(
+                    f"--set {setting}: the value is not valid TOML. Quote each string, and the whole "
+                    """for the shell, as in --set 'leads=["II", "V1"]'."""
+                ) from None
+            overrides[key] = text
+    return overrides
+
+
+def _dataset_for(data: str, catalog: Catalog) -> Table:
+    if data in catalog.plugins["dataset"]:
+        return {"name": data}
+    path = Path(data).expanduser()
+    if not path.exists():
+        hint = did_you_mean(data, catalog.plugins["dataset"])
+        raise EcgfedError(f"--data: '{data}' is neither a dataset nor a path that exists. {hint}")
+    for dataset in catalog.every("dataset"):
+        if (options := dataset.options_for(path.resolve())) is not None:  # type: ignore[attr-defined]
+            return {"name": dataset.name, **options}
+    raise EcgfedError(
+        f"--data: no dataset recognises {path}. `ecgfed plugins dataset` lists what can be read."
+    )

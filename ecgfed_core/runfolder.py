@@ -1,0 +1,138 @@
+"""The folder that a run writes, and the rules that keep one from being overwritten."""
+
+import json
+import re
+import secrets
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
+from importlib.metadata import version
+from itertools import count
+from pathlib import Path
+from platform import python_version
+from typing import Any
+
+import tomli_w
+from filelock import FileLock, Timeout
+
+from ecgfed_core.config import RunConfig
+from ecgfed_core.errors import EcgfedError
+from ecgfed_core.runfile import CONFIG, STAMPS, RunSpec, read_toml
+from ecgfed_core.storage import FORMAT, check_format, write_file
+
+RUNS = Path("runs")
+MODEL = "model.safetensors"
+_VERSIONED = ("ecgfed", "torch", "flwr", "numpy", "scipy")
+# Changing these between two halves of a run changes nothing about its result.
+_FREE_ON_RESUME = ("description", "runtime", "explainer")
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / CONFIG
+        self.model = path / MODEL
+        self.history = path / "history.csv"
+        self.metrics = path / "metrics.json"  # Written last: it marks the run as finished.
+        self.server = path / "server"
+        self.sites = path / "sites"
+
+    @property
+    def run_id(self) -> str:
+        return str(read_toml(self.config)["run_id"])
+
+    def read_metrics(self) -> dict[str, Any]:
+        if not self.config.is_file():
+            raise EcgfedError(f"{self.path} is not a run folder. Give the path that `ecgfed run` printed.")
+        if not self.metrics.exists():
+            raise EcgfedError(f"{self.path} is unfinished. Finish it with `ecgfed run {self.path} --resume`.")
+        try:
+            metrics: dict[str, Any] = json.loads(self.metrics.read_bytes())
+        except ValueError as error:
+            raise EcgfedError(f"{self.metrics} is damaged ({error}). Delete it and use --resume.") from None
+        check_format(self.metrics, metrics.get("format"))
+        return metrics
+
+    @contextmanager
+    def claim(self, config: RunConfig, resume: bool) -> Iterator[None]:
+        """Hold the folder for one run, creating it if need be."""
+        self._check(config, resume)
+        created = not self.path.exists()
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / ".lock", timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise EcgfedError(
+                f"Another process is running in {self.path}. Wait for it, or stop it."
+            ) from None
+        try:
+            self._check(config, resume)
+            for partial in self.path.rglob(".*.partial"):
+                partial.unlink()
+            if fresh := not self.config.exists():
+                versions = {"python": python_version()} | {name: version(name) for name in _VERSIONED}
+                stamped = {
+                    "format": FORMAT,
+                    "run_id": secrets.token_hex(8),
+                    **config.table(),
+                    "versions": versions,
+                }
+                write_file(self.config, tomli_w.dumps(stamped).encode())
+            try:
+                yield
+            except Exception:
+                # A run that failed on its data has nothing to resume, and must not block the next try.
+                if fresh and not (self.server.exists() or self.sites.exists()):
+                    shutil.rmtree(self.path) if created else self.config.unlink()
+                raise
+        finally:
+            lock.release()
+
+    def differences(self, config: RunConfig) -> list[str]:
+        """The keys in which `config` is not the run that this folder holds."""
+        stored, wanted = (dict(flatten(table)) for table in (read_toml(self.config), config.table()))
+        keys = (key for key in stored | wanted if key.partition(".")[0] not in (*STAMPS, *_FREE_ON_RESUME))
+        return [key for key in keys if stored.get(key) != wanted.get(key)]
+
+    def _check(self, config: RunConfig, resume: bool) -> None:
+        if self.config.exists():
+            if not resume:
+                raise EcgfedError(f"{self.path} already holds a run. Choose another --out, or add --resume.")
+            if changed := self.differences(config):
+                raise EcgfedError(
+                    f"{self.path} holds a run with another {', '.join(changed)}. "
+                    f"Continue that one with `ecgfed run {self.path} --resume`, or choose another --out."
+                )
+        elif self.path.is_file() or any(not entry.name.startswith(".") for entry in self.path.glob("*")):
+            raise EcgfedError(f"{self.path} is in use and holds no run. Choose a new or empty --out.")
+
+
+def choose_folder(spec: RunSpec, config: RunConfig, resume: bool) -> RunFolder:
+    """Without `--out`: a new folder under runs/ or, to resume, the latest that holds this run."""
+    if isinstance(spec, Mapping):
+        name = "run"
+    else:
+        given = RunFolder(Path(spec).parent if Path(spec).name == CONFIG else Path(spec))
+        if resume and given.config.exists() and "run_id" in read_toml(given.config):
+            return given
+        name = Path(spec).stem
+    if resume:
+        earlier = [
+            path for path in RUNS.glob("*") if re.fullmatch(rf"{re.escape(name)}-\d{{8}}-[\d-]+", path.name)
+        ]
+        for folder in map(RunFolder, sorted(earlier, reverse=True)):
+            if folder.config.exists() and not folder.differences(config):
+                return folder
+    stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
+    paths = (RUNS / (f"{stem}-{attempt}" if attempt > 1 else stem) for attempt in count(1))
+    return RunFolder(next(path for path in paths if not path.exists()))
+
+
+def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

@@ -1,0 +1,82 @@
+"""Where files live, and how they are written so that a crash leaves the old file or the new one."""
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import platformdirs
+import safetensors.numpy
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+
+from ecgfed_core.errors import EcgfedError
+
+FORMAT = 1
+Arrays = dict[str, NDArray[Any]]
+
+
+def data_home() -> Path:
+    """The folder that holds public datasets."""
+    return Path(os.environ.get("ECGFED_DATA") or platformdirs.user_cache_path("ecgfed") / "data").expanduser()
+
+
+def cache_home() -> Path:
+    """The folder that holds cached beats."""
+    return (
+        Path(os.environ.get("ECGFED_CACHE") or platformdirs.user_cache_path("ecgfed")).expanduser() / "beats"
+    )
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file, readable by its owner alone, that takes the name `path` once it is whole and on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.", suffix=".partial")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        Path(partial).replace(path)
+    finally:
+        Path(partial).unlink(missing_ok=True)
+
+
+def write_file(path: Path, content: bytes) -> None:
+    with replacing(path) as file:
+        file.write(content)
+
+
+def save_arrays(path: Path, arrays: Mapping[str, NDArray[Any]], notes: Mapping[str, Any]) -> None:
+    """Write arrays and JSON notes as one safetensors file, so that they change together."""
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    write_file(path, safetensors.numpy.save(contiguous, {"ecgfed": json.dumps({"format": FORMAT, **notes})}))
+
+
+def load_arrays(path: Path) -> tuple[Arrays, dict[str, Any]]:
+    try:
+        with safe_open(path, "numpy") as file:
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            notes = json.loads((file.metadata() or {})["ecgfed"])
+    except (SafetensorError, KeyError, ValueError) as error:
+        raise EcgfedError(
+            f"{path} is damaged or is not ecgfed's ({error}). Restore it from a copy."
+        ) from None
+    check_format(path, notes.pop("format", None))
+    return arrays, notes
+
+
+def check_format(path: Path | str, version: object) -> None:
+    if version != FORMAT:
+        raise EcgfedError(f"{path} has format {version}, and this ecgfed reads {FORMAT}. Upgrade ecgfed.")

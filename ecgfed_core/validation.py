@@ -1,0 +1,113 @@
+"""From the tables of a run file to a `RunConfig`, or to a list of everything wrong with them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from ecgfed_core.catalog import CONTRACTS, Catalog
+from ecgfed_core.config import RunConfig, Settings
+from ecgfed_core.contracts import Plugin
+from ecgfed_core.errors import EcgfedError, did_you_mean
+
+Checked = TypeVar("Checked", bound=BaseModel)
+
+
+def validate(table: Mapping[str, Any], catalog: Catalog, origin: str) -> RunConfig:
+    problems: list[str] = []
+    settings = check_options(Settings, {k: v for k, v in table.items() if k not in CONTRACTS}, "", problems)
+    plugins: dict[str, Any] = {}
+    for point in (point for point in CONTRACTS if point in table):
+        spec = table[point]
+        if point == "transport":
+            layers = spec if isinstance(spec, list) else [spec]
+            plugins[point] = [configure(point, layer, catalog, problems) for layer in layers]
+            if not layers:
+                problems.append('transport: the list is empty. For no encryption, say "plain".')
+        else:
+            plugins[point] = configure(point, spec, catalog, problems)
+    if settings and not problems:
+        config = RunConfig(**dict(settings), **plugins)
+        if not (problems := list(config.problems())):
+            return config
+    raise refusal(origin, problems)
+
+
+def refusal(origin: str, problems: list[str]) -> EcgfedError:
+    return EcgfedError(
+        f"{origin}:" + (f" {problems[0]}" if len(problems) == 1 else "\n  ".join(["", *problems]))
+    )
+
+
+def configure(point: str, spec: object, catalog: Catalog, problems: list[str]) -> Plugin | None:
+    """The plugin that `spec` names, with its options; what is wrong is added to `problems`."""
+    options = dict(spec) if isinstance(spec, dict) else {"name": spec}
+    name = options.pop("name", None)
+    if not isinstance(name, str):
+        problems.append(f'{point}: give a name, or a table with one, as in {point} = {{ name = "..." }}.')
+        return None
+    try:
+        plugin = catalog.find(point, name)
+    except EcgfedError as error:
+        problems.append(f"{point}: {error}")
+        return None
+    return check_options(plugin, options, f"{point}.", problems)
+
+
+def check_options(
+    model: type[Checked], values: Mapping[str, Any], prefix: str, problems: list[str]
+) -> Checked | None:
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        for fault in error.errors():
+            key = ".".join(str(part) for part in fault["loc"])
+            problems.append(f"{(prefix + key).rstrip('.')}: {_explain(model, key, fault, prefix)}")
+        return None
+
+
+def _explain(model: type[BaseModel], key: str, fault: Mapping[str, Any], prefix: str) -> str:
+    match fault["type"]:
+        case "extra_forbidden":
+            owner = f"'{model.name}' has no such option" if issubclass(model, Plugin) else "no such key"
+            return f"{owner}. {_nearest_key(model, key, prefix)}"
+        case "missing":
+            return "this has no default, so it must be given."
+        case "literal_error":
+            choices = fault["ctx"]["expected"].split("'")[1::2]
+            return f"{fault['input']!r} is not a choice. {did_you_mean(str(fault['input']), choices)}"
+        case "model_type":
+            return (
+                f"this is a table of options, not {fault['input']!r}. {did_you_mean('', _under(model, key))}"
+            )
+        case "value_error":
+            return f"{fault['ctx']['error']}."
+    return f"{fault['msg'].replace('Input should', 'this should')}, not {fault['input']!r}."
+
+
+def _nearest_key(model: type[BaseModel], key: str, prefix: str) -> str:
+    parent, _, leaf = key.rpartition(".")
+    known = [name for name, _ in option_fields(model)]
+    if model is Settings:
+        known += ["extends", *CONTRACTS]
+        known += [
+            f"{point}.{name}" for point, contract in CONTRACTS.items() for name in contract.model_fields
+        ]
+    if misplaced := [name for name in known if name.rpartition(".")[2] == leaf]:
+        return f"Did you mean '{prefix}{misplaced[0]}'?"
+    return did_you_mean(
+        leaf, [name.rpartition(".")[2] for name in known if name.rpartition(".")[0] == parent]
+    )
+
+
+def _under(model: type[BaseModel], key: str) -> list[str]:
+    return [name for name, _ in option_fields(model) if name.startswith(f"{key}.")]
+
+
+def option_fields(model: type[BaseModel]) -> Iterator[tuple[str, Any]]:
+    """Each option's dotted name and pydantic field, those of nested tables included."""
+    for name, field in model.model_fields.items():
+        yield name, field
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                yield from ((f"{name}.{inner}", nested) for inner, nested in option_fields(kind))

@@ -1,0 +1,92 @@
+"""A local copy of a PhysioNet project, completed by download and held to the publisher's checksums."""
+
+import hashlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from ecgfed_core.errors import EcgfedError
+from ecgfed_core.observer import Observer
+from ecgfed_core.storage import file_digest, replacing
+
+PHYSIONET = "https://physionet.org/files"
+CHECKSUMS = "SHA256SUMS.txt"
+CONNECTIONS = 4
+TIMEOUT = (10, 60)
+
+
+@dataclass(frozen=True)
+class Project:
+    url: str
+    folder: Path
+
+    def download(self, names: Sequence[str], observer: Observer) -> None:
+        """Fetch the files that are missing. The network is not touched if none is."""
+        missing = [name for name in names if not (self.folder / name).exists()]
+        if not missing:
+            return
+        observer.note(f"Downloading {len(missing)} files from {self.url} to {self.folder}.")
+        checksums = self._checksums()
+        if not checksums.keys() >= set(missing):
+            self._fetch(CHECKSUMS, None)
+            checksums = self._checksums()
+        if unlisted := [name for name in missing if name not in checksums]:
+            (self.folder / CHECKSUMS).unlink()
+            raise EcgfedError(f"{self.url}/{CHECKSUMS} does not list {unlisted[0]}. {self._by_hand()}")
+        pool = ThreadPoolExecutor(CONNECTIONS)
+        try:
+            observer.progress("Downloading", 0, len(missing))
+            for done, _ in enumerate(pool.map(lambda name: self._fetch(name, checksums[name]), missing), 1):
+                observer.progress("Downloading", done, len(missing))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def digests(self, names: Sequence[str]) -> dict[str, str]:
+        """Each file's SHA-256, which must be the publisher's wherever the folder lists one."""
+        checksums, digests = self._checksums(), {}
+        for name in names:
+            path = self.folder / name
+            if not path.exists():
+                raise EcgfedError(f"{path} is missing. Add it, or select only the records that are there.")
+            digests[name] = file_digest(path)
+            if checksums.get(name, digests[name]) != digests[name]:
+                raise EcgfedError(
+                    f"{path} does not match its checksum. Delete it to get a fresh copy or, "
+                    f"if you changed it on purpose, delete {CHECKSUMS} there."
+                )
+        return digests
+
+    def _checksums(self) -> dict[str, str]:
+        path = self.folder / CHECKSUMS
+        lines = path.read_text("utf-8", "replace").splitlines() if path.exists() else []
+        return {name.strip(" *"): digest for digest, _, name in (line.partition(" ") for line in lines)}
+
+    def _fetch(self, name: str, checksum: str | None) -> None:
+        import requests
+
+        digest = hashlib.sha256()
+        try:
+            with requests.get(f"{self.url}/{name}", stream=True, timeout=TIMEOUT) as response:
+                response.raise_for_status()
+                with replacing(self.folder / name) as file:
+                    for chunk in response.iter_content(1 << 16):
+                        digest.update(chunk)
+                        file.write(chunk)
+                    if checksum not in (None, digest.hexdigest()):
+                        raise EcgfedError(
+                            f"{name} arrived with the wrong checksum, and was discarded. Try again."
+                        )
+        except requests.RequestException as error:
+            cause = (
+                f"HTTP {error.response.status_code}"
+                if error.response is not None
+                else "the connection failed"
+            )
+            raise EcgfedError(f"Could not download {name}: {cause}. {self._by_hand()}") from None
+
+    def _by_hand(self) -> str:
+        return (
+            f"Put the files of {self.url}/ in {self.folder}, "
+            f"or set ECGFED_DATA to a folder that holds {self.folder.name}/."
+        )

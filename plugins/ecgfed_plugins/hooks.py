@@ -1,0 +1,93 @@
+"""The `ecgfed` entry point: it registers the bundled plugins as any other package would its own."""
+
+from collections.abc import Callable
+
+from ecgfed_core import hookimpl
+from ecgfed_plugins.aggregator.fedavg import FedAvg
+from ecgfed_plugins.command.explain import explain
+from ecgfed_plugins.dataset.mitdb import Mitdb
+from ecgfed_plugins.dataset.simulated import Simulated
+from ecgfed_plugins.explainer.attention import Attention
+from ecgfed_plugins.filter.bandpass import Bandpass
+from ecgfed_plugins.filter.none import NoFilter
+from ecgfed_plugins.filter.wavelet import Wavelet
+from ecgfed_plugins.loss.ce import CrossEntropy
+from ecgfed_plugins.loss.focal import Focal
+from ecgfed_plugins.loss.weighted_ce import WeightedCrossEntropy
+from ecgfed_plugins.model.attention_tcn import AttentionTcn
+from ecgfed_plugins.model.compact import Compact
+from ecgfed_plugins.partitioner.dirichlet import Dirichlet
+from ecgfed_plugins.partitioner.iid import Iid
+from ecgfed_plugins.partitioner.label_skew import LabelSkew
+from ecgfed_plugins.privacy.none import NoPrivacy
+from ecgfed_plugins.runtime.local import Local
+from ecgfed_plugins.segmenter.annotation import Annotation
+from ecgfed_plugins.transport.plain import Plain
+from ecgfed_plugins.transport.rsa4096 import Rsa4096
+
+Register = Callable[[object], None]
+
+
+def _each(register: Register, *plugins: object) -> None:
+    for plugin in plugins:
+        register(plugin)
+
+
+@hookimpl
+def register_datasets(register: Register) -> None:
+    _each(register, Simulated, Mitdb)
+
+
+@hookimpl
+def register_filters(register: Register) -> None:
+    _each(register, Wavelet, Bandpass, NoFilter)
+
+
+@hookimpl
+def register_segmenters(register: Register) -> None:
+    _each(register, Annotation)
+
+
+@hookimpl
+def register_partitioners(register: Register) -> None:
+    _each(register, Iid, LabelSkew, Dirichlet)
+
+
+@hookimpl
+def register_models(register: Register) -> None:
+    _each(register, AttentionTcn, Compact)
+
+
+@hookimpl
+def register_losses(register: Register) -> None:
+    _each(register, Focal, WeightedCrossEntropy, CrossEntropy)
+
+
+@hookimpl
+def register_privacy(register: Register) -> None:
+    _each(register, NoPrivacy)
+
+
+@hookimpl
+def register_aggregators(register: Register) -> None:
+    _each(register, FedAvg)
+
+
+@hookimpl
+def register_transports(register: Register) -> None:
+    _each(register, Plain, Rsa4096)
+
+
+@hookimpl
+def register_explainers(register: Register) -> None:
+    _each(register, Attention)
+
+
+@hookimpl
+def register_runtimes(register: Register) -> None:
+    _each(register, Local)
+
+
+@hookimpl
+def register_commands(register: Register) -> None:
+    _each(register, explain)

@@ -1,0 +1,35 @@
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from ecgfed_core.contracts import Capability, Input, Model, Shape
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+class Compact(Model):
+    """A small strided CNN on the beat and its rhythm; trains in seconds."""
+
+    name = "compact"
+
+    width: int = Field(32, ge=4, le=512, description="Channels of the first convolution.")
+    hidden: int = Field(96, ge=4, le=2048, description="Units before the classifier.")
+    record_context: bool = Field(True, description="Also compare with the record's median beat and mean RR.")
+
+    def inputs(self) -> tuple[Input, ...]:
+        return ("signal", "rr", "rr_means", "template") if self.record_context else ("signal", "rr")
+
+    def needs(self) -> Mapping[Capability, str]:
+        return dict.fromkeys(super().needs(), "Set model.record_context = false.")
+
+    def gains_from_bf16(self, device: str) -> bool:
+        return False
+
+    def build(self, shape: Shape) -> nn.Module:
+        from ecgfed_plugins.model.networks.compact import CompactNetwork
+
+        return CompactNetwork(shape, self.width, self.hidden, self.record_context)

@@ -1,0 +1,55 @@
+"""A small CNN whose convolutions are matrix products over time-major patches."""
+
+from math import ceil, prod
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ecgfed_core.contracts import Shape
+
+KERNEL, STRIDE = 20, 5
+# Each later convolution has this kernel and the same stride, so its patches are a view, not a copy.
+MERGES = (3, 2)
+RHYTHM_UNITS = 32
+TYPICAL_RR = 0.8
+# Log ratios of intervals are a few tenths; this brings them near the scale of the other inputs.
+RHYTHM_GAIN = 4.0
+
+
+class CompactNetwork(nn.Module):
+    def __init__(self, shape: Shape, width: int, hidden: int, record_context: bool) -> None:
+        super().__init__()
+        steps = ceil(shape.samples / STRIDE / prod(MERGES))
+        margin = (steps * prod(MERGES) - 1) * STRIDE + KERNEL - shape.samples
+        self.padding = (margin // 2, margin - margin // 2)
+        wide = width * 3 // 2
+        self.stem = nn.Linear(len(shape.leads) * (2 if record_context else 1) * KERNEL, width)
+        self.merges = nn.ModuleList([nn.Linear(MERGES[0] * width, wide), nn.Linear(MERGES[1] * wide, wide)])
+        self.rhythm = nn.Linear(9 if record_context else 3, RHYTHM_UNITS)
+        self.mix = nn.Linear(steps * wide + RHYTHM_UNITS, hidden)
+        self.classifier = nn.Linear(hidden, len(shape.classes))
+        for layer in (self.stem, *self.merges, self.rhythm, self.mix):
+            nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
+
+    def forward(
+        self, signal: Tensor, rr: Tensor, rr_means: Tensor | None = None, template: Tensor | None = None
+    ) -> Tensor:
+        if template is not None:
+            signal = torch.cat([signal, signal - template], 1)
+        patches = functional.pad(signal, self.padding).unfold(2, KERNEL, STRIDE).transpose(1, 2).flatten(2)
+        features = self.stem(patches).relu()
+        for merge, layer in zip(MERGES, self.merges, strict=True):
+            features = layer(features.unflatten(1, (-1, merge)).flatten(2)).relu()
+        rhythm = self.rhythm(_log_ratios(rr, rr_means)).relu()
+        logits: Tensor = self.classifier(self.mix(torch.cat([features.flatten(1), rhythm], 1)).relu())
+        return logits
+
+
+def _log_ratios(rr: Tensor, rr_means: Tensor | None) -> Tensor:
+    """Each interval against a typical one, against the other, and against each mean."""
+    ratios = [rr / TYPICAL_RR, rr[:, :1] / rr[:, 1:]]
+    if rr_means is not None:
+        ratios.append((rr[:, :, None] / rr_means[:, None]).flatten(1))
+    # A gap in the recording gives an interval of any length, and two marks on one sample give none.
+    return RHYTHM_GAIN * torch.cat(ratios, 1).nan_to_num(1.0).clamp(0.2, 5).log()

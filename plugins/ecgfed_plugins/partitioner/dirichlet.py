@@ -1,0 +1,17 @@
+import numpy as np
+from pydantic import Field
+
+from ecgfed_core.contracts import Partitioner
+from ecgfed_core.data.recording import Integers
+from ecgfed_plugins.partitioner.shares import deal_by_shares
+
+
+class Dirichlet(Partitioner):
+    """Each class is shared by a draw from a Dirichlet distribution; sites may lack classes."""
+
+    name = "dirichlet"
+
+    alpha: float = Field(0.5, gt=0, description="Smaller is more uneven.")
+
+    def deal(self, counts: Integers, rng: np.random.Generator) -> Integers:
+        return deal_by_shares(counts, rng.dirichlet([self.alpha] * self.sites, counts.shape[1]), rng)

@@ -1,0 +1,13 @@
+import numpy as np
+
+from ecgfed_core.contracts import Partitioner
+from ecgfed_core.data.recording import Integers
+
+
+class Iid(Partitioner):
+    """Equal numbers of patients, or of beats, dealt at random."""
+
+    name = "iid"
+
+    def deal(self, counts: Integers, rng: np.random.Generator) -> Integers:
+        return rng.permutation(len(counts)) % self.sites

@@ -1,0 +1,59 @@
+"""A Flower grid over local workers. Messages are serialised just as they are for a network."""
+
+from collections.abc import Iterable, Mapping
+from concurrent.futures import FIRST_EXCEPTION, Future, wait
+from itertools import count
+from typing import Any
+
+from flwr.app import Message, RecordDict
+from flwr.serverapp import Grid
+
+from ecgfed_core.federation.wire import act_as_server, deserialise, serialise
+from ecgfed_plugins.runtime.workers import SiteSpec, Submit
+
+
+class LocalGrid(Grid):
+    """A site's exception is raised here: in a simulation it is a fault to fix, not a site to do without."""
+
+    def __init__(self, sites: Mapping[int, SiteSpec], submit: Submit) -> None:
+        self._sites, self._submit = sites, submit
+        self._run = act_as_server()
+        self._ids = map(str, count())
+        self._pending: dict[str, Future[bytes]] = {}
+
+    def set_run(self, run: Any) -> None:
+        self._run = run
+
+    @property
+    def run(self) -> Any:
+        return self._run
+
+    def get_node_ids(self) -> Iterable[int]:
+        return list(self._sites)
+
+    def create_message(
+        self,
+        content: RecordDict,
+        message_type: str,
+        dst_node_id: int,
+        group_id: str,
+        ttl: float | None = None,
+    ) -> Message:
+        return Message(content, dst_node_id, message_type, group_id=group_id, ttl=ttl)
+
+    def push_messages(self, messages: Iterable[Message]) -> list[str]:
+        pushed = {
+            key: self._submit(self._sites[message.metadata.dst_node_id], serialise(message, key))
+            for message, key in zip(messages, self._ids, strict=False)
+        }
+        self._pending |= pushed
+        return list(pushed)
+
+    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
+        done = [key for key in message_ids if key in self._pending and self._pending[key].done()]
+        return [deserialise(self._pending.pop(key).result()) for key in done]
+
+    def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
+        keys = self.push_messages(messages)
+        wait([self._pending[key] for key in keys], timeout, FIRST_EXCEPTION)
+        return self.pull_messages(keys)

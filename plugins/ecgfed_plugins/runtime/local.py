@@ -1,0 +1,55 @@
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from pydantic import Field
+
+from ecgfed_core.contracts import SERVER, Fleet, Job, Runtime, Transport
+from ecgfed_core.data.pipeline import load_cohort
+from ecgfed_core.data.split import deal_sites
+from ecgfed_core.runfolder import RunFolder
+from ecgfed_core.storage import write_file
+
+KEYS = "keys"
+
+
+class Local(Runtime):
+    """Simulates every site on this machine, side by side in worker processes."""
+
+    name = "local"
+
+    workers: int | None = Field(
+        None, ge=1, le=1024, description="Processes; else one a core. 1 stays in this one."
+    )
+
+    @contextmanager
+    def start(self, job: Job) -> Iterator[Fleet]:
+        from ecgfed_plugins.runtime.workers import SiteSpec, count_workers, start_workers
+
+        config, folder = job.config, job.folder
+        with start_workers(count_workers(self.workers, config), job.observer) as workers:
+            cohort = load_cohort(config, job.observer)
+            holdings = deal_sites(cohort, config)
+            _provision(config.transport, folder, list(holdings))
+
+            from ecgfed_core.federation.wire import SERVER_NODE
+            from ecgfed_plugins.runtime.grid import LocalGrid
+
+            nodes = {site: SERVER_NODE + 1 + index for index, site in enumerate(holdings)}
+            homes = {site: folder.sites.resolve() / site for site in holdings}
+            specs = {
+                nodes[site]: SiteSpec(
+                    site, config, folder.run_id, home, home / KEYS, cohort.folder, holdings[site]
+                )
+                for site, home in homes.items()
+            }
+            yield Fleet(LocalGrid(specs, workers), nodes, folder.server / KEYS)
+
+
+def _provision(transports: Sequence[Transport], folder: RunFolder, sites: list[str]) -> None:
+    """Make every party's keys, unless a start that got past this point already did."""
+    done = folder.server / KEYS / "complete"
+    if not done.exists():
+        keys = {SERVER: folder.server / KEYS} | {site: folder.sites / site / KEYS for site in sites}
+        for transport in transports:
+            transport.provision(keys)
+        write_file(done, b"")

@@ -1,0 +1,146 @@
+"""Processes that answer for any site. A site's state is on disk, so which one answers does not matter."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import loky
+from loky.backend import get_context
+
+from ecgfed_core.config import RunConfig
+from ecgfed_core.data.cohort import Cohort
+from ecgfed_core.data.split import Holding
+from ecgfed_core.errors import EcgfedError
+from ecgfed_core.observer import Observer
+
+if TYPE_CHECKING:
+    from flwr.clientapp import ClientApp
+
+# Each worker holds its own PyTorch, and on a GPU its own context.
+MOST_BY_DEFAULT = 8
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+
+
+@dataclass(frozen=True)
+class SiteSpec:
+    name: str
+    config: RunConfig
+    run_id: str
+    folder: Path
+    keys: Path
+    cohort: Path
+    holding: Holding
+
+
+Submit = Callable[[SiteSpec, bytes], "Future[bytes]"]
+
+
+def count_workers(asked: int | None, config: RunConfig) -> int:
+    cores: int = loky.cpu_count()
+    return min(asked or min(max(1, cores // config.train.threads), MOST_BY_DEFAULT), config.partitioner.sites)
+
+
+@contextmanager
+def start_workers(count: int, observer: Observer) -> Iterator[Submit]:
+    """A function that hands a serialised message to a site, and promises the serialised reply."""
+    if count == 1:
+        yield partial(_answer_at_once, _Host(observer.site_progress))
+        return
+    progress = get_context("loky").SimpleQueue()
+    threading.Thread(target=_relay, args=(progress, observer), daemon=True).start()
+    pool = loky.ProcessPoolExecutor(
+        count, initializer=_enter, initargs=(os.getpid(), progress), env=ONE_THREAD
+    )
+    try:
+        pool.submit(os.getpid)  # Starts the workers, which then load PyTorch while the data is prepared.
+        yield partial(pool.submit, _answer_in_worker)
+    except loky.BrokenProcessPool:
+        raise EcgfedError(
+            "A worker process died, most often for lack of memory. "
+            "Repeat the command with --resume --set runtime.workers=1."
+        ) from None
+    finally:
+        progress.put(None)
+        pool.shutdown(kill_workers=True)
+
+
+class _Host:
+    """The sites that one process has answered for."""
+
+    def __init__(self, on_progress: Callable[[str, float], None]) -> None:
+        self._on_progress = on_progress
+        self._cohort: Cohort | None = None
+        self._apps: dict[str, ClientApp] = {}
+
+    def answer(self, spec: SiteSpec, serialised: bytes) -> bytes:
+        from ecgfed_core.federation.apps import client_app, empty_context
+        from ecgfed_core.federation.site import Site
+        from ecgfed_core.federation.wire import deserialise, serialise
+
+        if spec.name not in self._apps:
+            self._cohort = self._cohort or Cohort.open(spec.cohort)
+            on_progress = partial(self._on_progress, spec.name)
+            site = Site(
+                spec.name,
+                spec.config,
+                spec.run_id,
+                spec.folder,
+                spec.keys,
+                self._cohort,
+                spec.holding,
+                on_progress,
+            )
+            self._apps[spec.name] = client_app(site)
+        message = deserialise(serialised)
+        reply = self._apps[spec.name](
+            message, empty_context(message.metadata.run_id, message.metadata.dst_node_id)
+        )
+        return serialise(reply, f"{message.metadata.message_id}-reply")
+
+
+def _answer_at_once(host: _Host, spec: SiteSpec, serialised: bytes) -> Future[bytes]:
+    future: Future[bytes] = Future()
+    future.set_result(host.answer(spec, serialised))
+    return future
+
+
+def _relay(progress: Any, observer: Observer) -> None:
+    for site, fraction in iter(progress.get, None):
+        observer.site_progress(site, fraction)
+
+
+_worker_host: _Host
+
+
+def _enter(parent: int, progress: Any) -> None:
+    global _worker_host
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
+    threading.Thread(target=_leave_with, args=(parent,), daemon=True).start()
+    _worker_host = _Host(lambda site, fraction: progress.put((site, fraction)))
+
+    import torch
+
+    import ecgfed_core.federation.apps  # noqa: F401
+
+    torch.optim.SGD([torch.zeros(1, requires_grad=True)])  # The first optimiser imports much more.
+
+
+def _leave_with(parent: int) -> None:
+    """After a `kill -9` of the run, no worker may go on writing to its folder."""
+    while os.getppid() == parent:
+        time.sleep(0.1)
+    os._exit(1)
+
+
+def _answer_in_worker(spec: SiteSpec, serialised: bytes) -> bytes:
+    return _worker_host.answer(spec, serialised)

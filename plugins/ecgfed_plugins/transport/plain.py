@@ -1,0 +1,7 @@
+from ecgfed_core.contracts import Transport
+
+
+class Plain(Transport):
+    """Messages cross as they are, with no encryption or signature."""
+
+    name = "plain"

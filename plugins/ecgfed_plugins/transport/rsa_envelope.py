@@ -1,0 +1,100 @@
+"""The cryptography of `rsa4096`.
+
+A sealed message is: signature | wrapped AES key | AES-GCM ciphertext. The address is the associated
+data and is under the signature too, so a message opens only for the run, round, sender and recipient
+that it was sealed for.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import astuple
+from pathlib import Path
+
+from cryptography.exceptions import InvalidSignature, InvalidTag
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import padding, rsa
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from ecgfed_core.contracts import SERVER, Address, Envelope
+from ecgfed_core.errors import EcgfedError, RefusedMessageError
+from ecgfed_core.storage import write_file
+
+BITS = 4096
+BLOCK = BITS // 8
+PRIVATE_KEY, PEERS = "rsa4096.pem", "rsa4096-peers"
+OAEP = padding.OAEP(padding.MGF1(hashes.SHA256()), hashes.SHA256(), label=None)
+PSS = padding.PSS(padding.MGF1(hashes.SHA256()), padding.PSS.DIGEST_LENGTH)
+# Each AES key seals one message, so a fixed nonce is never used twice with a key.
+NONCE = bytes(12)
+
+
+def write_keys(folders: Mapping[str, Path]) -> None:
+    """Give each party a private key, each site the server's public key, and the server every site's."""
+    with ThreadPoolExecutor() as pool:
+        keys = dict(
+            zip(folders, pool.map(lambda _: rsa.generate_private_key(65537, BITS), folders), strict=True)
+        )
+    pem = serialization.Encoding.PEM
+    for party, key in keys.items():
+        private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+        write_file(folders[party] / PRIVATE_KEY, private)
+        public = key.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo)
+        for peer in folders.keys() - {SERVER} if party == SERVER else [SERVER]:
+            write_file(folders[peer] / PEERS / f"{party}.pem", public)
+
+
+class RsaEnvelope(Envelope):
+    def __init__(self, folder: Path) -> None:
+        try:
+            # The check is for keys from strangers, and takes longer than a small site's round.
+            key = serialization.load_pem_private_key(
+                (folder / PRIVATE_KEY).read_bytes(), None, unsafe_skip_rsa_key_validation=True
+            )
+            peers = {
+                p.stem: serialization.load_pem_public_key(p.read_bytes())
+                for p in (folder / PEERS).glob("*.pem")
+            }
+        except (ValueError, TypeError):
+            raise EcgfedError(
+                f"A key in {folder} is damaged or has a password. Restore it from a copy."
+            ) from None
+        self._peers = {
+            n: p for n, p in peers.items() if isinstance(p, rsa.RSAPublicKey) and p.key_size == BITS
+        }
+        if not isinstance(key, rsa.RSAPrivateKey) or key.key_size != BITS or len(self._peers) < len(peers):
+            raise EcgfedError(f"A key in {folder} is not RSA-{BITS}. Replace it with one that is.")
+        self._key = key
+        self._opened: set[bytes] = set()
+
+    def seal(self, payload: bytes, address: Address) -> bytes:
+        bound, secret = _binding(address), AESGCM.generate_key(256)
+        body = self._peer(address.recipient).encrypt(secret, OAEP) + AESGCM(secret).encrypt(
+            NONCE, payload, bound
+        )
+        return self._key.sign(bound + hashlib.sha256(body).digest(), PSS, hashes.SHA256()) + body
+
+    def unseal(self, sealed: bytes, address: Address) -> bytes:
+        bound, body = _binding(address), memoryview(sealed)[BLOCK:]
+        digest = hashlib.sha256(body).digest()
+        try:
+            self._peer(address.sender).verify(sealed[:BLOCK], bound + digest, PSS, hashes.SHA256())
+            payload = AESGCM(self._key.decrypt(bytes(body[:BLOCK]), OAEP)).decrypt(NONCE, body[BLOCK:], bound)
+        except (InvalidSignature, InvalidTag, ValueError):
+            raise RefusedMessageError(
+                "it was altered, or is for another run, round, sender or recipient"
+            ) from None
+        if digest in self._opened:
+            raise RefusedMessageError("it is a replay")
+        self._opened.add(digest)
+        return payload
+
+    def _peer(self, name: str) -> rsa.RSAPublicKey:
+        if name not in self._peers:
+            raise RefusedMessageError(f"no key is pinned for {name}")
+        return self._peers[name]
+
+
+def _binding(address: Address) -> bytes:
+    return json.dumps(["ecgfed rsa4096 1", *astuple(address)]).encode()
