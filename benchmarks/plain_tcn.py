@@ -11,6 +11,11 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
 
+def in_plain_layout(parameter: Tensor) -> Tensor:
+    """One of `AttentionTCN`'s parameters, or its gradient, with a convolution's taps moved last."""
+    return parameter.mT if parameter.ndim == 3 else parameter
+
+
 def _convolution(channels: int, filters: int, kernel: int, dilation: int, dropout: float) -> nn.Sequential:
     return nn.Sequential(
         nn.ConstantPad1d(((kernel - 1) * dilation, 0), 0.0),
@@ -71,4 +76,4 @@ class PlainTCN(nn.Module):
     @torch.no_grad()
     def copy_weights(self, source: nn.Module) -> None:
         for own, other in zip(self.parameters(), source.parameters(), strict=True):
-            own.copy_(other.view_as(own))
+            own.copy_(in_plain_layout(other).view_as(own))

@@ -5,12 +5,12 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from benchmarks.plain_tcn import PlainTCN
+from benchmarks.plain_tcn import PlainTCN, in_plain_layout
 from ecgfed_plugins.model.networks import tcn_cpu, tcn_layers
 from ecgfed_plugins.model.networks.tcn import AttentionTCN
 
 CLASSES = 5
-SMALL = {"filters": 8, "kernel": 5, "dilations": (1, 2, 4)}
+SMALL = {"filters": 16, "kernel": 7, "dilations": (1, 2, 4)}
 # Largest error of a tensor relative to its norm.
 TOLERANCE = {torch.float64: 1e-10, torch.float32: 2e-3, torch.bfloat16: 0.2}
 SHAPES = [
@@ -18,7 +18,7 @@ SHAPES = [
     pytest.param((1, 12, 101), {"filters": 16}, id="twelve-leads"),
     pytest.param((3, 2, 1), SMALL, id="one-sample"),
     pytest.param((2, 1, 7), {"filters": 4}, id="shorter-than-kernel"),
-    pytest.param((11, 8, 131), SMALL, id="no-skip-projection"),
+    pytest.param((11, 16, 131), SMALL, id="no-skip-projection"),
     pytest.param((2, 3, 50), {"filters": 3, "kernel": 1, "dilations": (3,)}, id="one-tap"),
     pytest.param((2, 3, 47), {"filters": 5, "kernel": 4, "dilations": (3, 7)}, id="odd-dilations"),
 ]
@@ -33,11 +33,13 @@ def seeded_on_one_thread():
     torch.set_num_threads(threads)
 
 
-@pytest.fixture(params=["fast", "standard"])
-def either_path(request, monkeypatch):
-    """Also run, on the CPU, the operators that accelerators use."""
+@pytest.fixture(params=["default", "spectral", "standard"])
+def every_path(request, monkeypatch):
+    """Also run the spectral path on the smallest layers, and the accelerators' operators on the CPU."""
     if request.param == "standard":
         monkeypatch.setattr(tcn_cpu, "FAST_DEVICES", ())
+    elif request.param == "spectral":
+        monkeypatch.setattr(tcn_layers, "_DIRECT_FAN_IN", 0)
 
 
 def twins(leads, options, dtype=torch.float64):
@@ -65,7 +67,12 @@ def logits_and_gradients(network, signal, dtype=None):
     signal = signal.clone().requires_grad_()
     with precision(dtype):
         logits = network(signal)
-    return [logits, *torch.autograd.grad(losses(logits).sum(), [signal, *network.parameters()])]
+    d_signal, *gradients = torch.autograd.grad(losses(logits).sum(), [signal, *network.parameters()])
+    return [
+        logits,
+        d_signal,
+        *(map(in_plain_layout, gradients) if isinstance(network, AttentionTCN) else gradients),
+    ]
 
 
 def one_example_at_a_time(plain, signal):
@@ -73,7 +80,8 @@ def one_example_at_a_time(plain, signal):
         torch.autograd.grad(loss, list(plain.parameters()), retain_graph=True)
         for loss in losses(plain(signal))
     ]
-    return [torch.stack(column) for column in zip(*rows, strict=True)]
+    # Moving the taps is its own inverse.
+    return [torch.stack([in_plain_layout(row) for row in column]) for column in zip(*rows, strict=True)]
 
 
 def assert_all_close(found, expected, dtype=torch.float64):
@@ -103,7 +111,7 @@ def share_dropout(network, plain):
             layer.register_forward_hook(share)
 
 
-@pytest.mark.usefixtures("either_path")
+@pytest.mark.usefixtures("every_path")
 @pytest.mark.parametrize(("shape", "options"), SHAPES)
 def test_logits_gradients_and_attention_equal_the_plain_networks(shape, options):
     network, plain = twins(shape[1], options)
@@ -112,7 +120,7 @@ def test_logits_gradients_and_attention_equal_the_plain_networks(shape, options)
     torch.testing.assert_close(network.attention(signal), plain.attention(signal))
 
 
-@pytest.mark.usefixtures("either_path")
+@pytest.mark.usefixtures("every_path")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_working_precisions_stay_close_to_the_plain_network(dtype):
     network, plain = twins(1, {}, torch.float32)
@@ -126,7 +134,7 @@ def test_working_precisions_stay_close_to_the_plain_network(dtype):
     torch.testing.assert_close(attention.sum(1), torch.ones(3))
 
 
-@pytest.mark.usefixtures("either_path")
+@pytest.mark.usefixtures("every_path")
 def test_training_equals_the_plain_network_under_the_same_dropout():
     network, plain = twins(2, SMALL)
     signal = torch.randn(3, 2, 61, dtype=torch.float64)
@@ -137,7 +145,7 @@ def test_training_equals_the_plain_network_under_the_same_dropout():
     assert not torch.allclose(found[0], undropped)
 
 
-@pytest.mark.usefixtures("either_path")
+@pytest.mark.usefixtures("every_path")
 @pytest.mark.parametrize("rate", [0.05, 0.2, 0.5])
 def test_dropout_is_independent_unbiased_and_at_the_given_rate(rate):
     layer = tcn_layers.CausalConvolution(1, 32, 3, 2, rate)
@@ -189,7 +197,8 @@ def test_passes_and_instances_do_not_disturb_each_other():
     loss = losses(network(signal)).sum()
     network(-signal)
     logits_and_gradients(copy.deepcopy(network), 2 * signal)
-    assert_all_close(torch.autograd.grad(loss, list(network.parameters())), expected, torch.float32)
+    found = torch.autograd.grad(loss, list(network.parameters()))
+    assert_all_close(map(in_plain_layout, found), expected, torch.float32)
 
 
 def test_a_length_first_seen_in_inference_mode_can_be_trained_on():
@@ -220,7 +229,7 @@ def test_the_state_is_the_published_number_of_float32_parameters():
     assert sum(tensor.numel() for tensor in state.values()) == pytest.approx(875_000, rel=0.01)
 
 
-@pytest.mark.usefixtures("either_path")
+@pytest.mark.usefixtures("every_path")
 @pytest.mark.parametrize(("shape", "options"), SHAPES)
 def test_example_gradients_equal_a_loop_over_the_plain_network(shape, options):
     network, plain = twins(shape[1], options)
@@ -234,7 +243,7 @@ def test_example_gradients_equal_a_loop_over_the_plain_network(shape, options):
         assert parameter.grad is None
 
 
-@pytest.mark.usefixtures("either_path")
+@pytest.mark.usefixtures("every_path")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_example_gradients_in_working_precisions(dtype):
     network, plain = twins(1, {}, torch.float32)

@@ -16,7 +16,7 @@ from ecgfed_plugins.model.networks.tcn_cpu import matmul
 
 
 def spectral_convolution(inputs: Tensor, weight: Tensor, bias: Tensor, dilation: int) -> Tensor:
-    """What `conv1d` gives after padding on the left, in the inputs' precision."""
+    """Convolve causally with a (filters, taps, channels) weight, in the inputs' precision."""
     steps = len(inputs)
     if spare := -steps % dilation:
         inputs = torch.cat([inputs, inputs.new_zeros(spare, *inputs.shape[1:])])
@@ -30,12 +30,14 @@ class _SpectralConvolution(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor, dilation: int) -> Tensor:
         steps, batch, channels = inputs.shape
-        filters, _, taps = weight.shape
+        filters, taps, _ = weight.shape
         length = steps // dilation
         plan = transforms_for(length, taps, inputs.dtype)
         products = len(plan.kernel)
 
-        kernel = matmul(plan.kernel, weight.reshape(-1, taps).T).view(products, filters, channels)
+        kernel = matmul(plan.kernel, weight.transpose(0, 1).reshape(taps, -1)).view(
+            products, filters, channels
+        )
         outputs = inputs.new_empty(steps, batch, filters)
         sources, targets = inputs.view(length, -1), outputs.view(length, -1)
         spectra = []
@@ -70,5 +72,10 @@ class _SpectralConvolution(torch.autograd.Function):
                 factors = d_mixed.mT, spectra[index]
                 d_kernel = torch.bmm(*factors) if d_kernel is None else d_kernel.baddbmm_(*factors)
         if d_kernel is not None:
-            d_weight = matmul(ctx.plan.kernel.T, d_kernel.view(products, -1)).T.reshape(filters, channels, -1)
+            d_weight = (
+                matmul(ctx.plan.kernel.T, d_kernel.view(products, -1))
+                .view(-1, filters, channels)
+                .transpose(0, 1)
+                .contiguous()
+            )
         return d_inputs, d_weight, d_bias, None

@@ -3,15 +3,18 @@
 Sequences are (steps, batch, channels).
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.grad import conv1d_weight
 
 from ecgfed_plugins.model.networks.spectral_convolution import spectral_convolution
 from ecgfed_plugins.model.networks.tcn_cpu import dropout_mask, keep_probability, matmul, takes_fast_path
+
+# With no more weights to a filter than this, the transforms cost more than they save.
+_DIRECT_FAN_IN = 90
 
 
 class Pass(NamedTuple):
@@ -26,14 +29,17 @@ Tape = list[Pass]
 
 
 class CausalConvolution(nn.Module):
-    """A weight-normalised causal dilated convolution, then ReLU, then dropout."""
+    """A weight-normalised causal dilated convolution, then ReLU, then dropout.
+
+    `direction` is (filters, taps, channels), not `Conv1d`'s order, so that channels are always innermost.
+    """
 
     def __init__(self, channels: int, filters: int, taps: int, dilation: int, dropout: float) -> None:
         super().__init__()
         self.dilation = dilation
         self.reach = (taps - 1) * dilation
         self.keep_in_training = keep_probability(dropout)
-        direction = nn.Conv1d(channels, filters, taps).weight.detach()
+        direction = nn.Conv1d(channels, filters, taps).weight.detach().mT.contiguous()
         self.bias = nn.Parameter(torch.zeros(filters))
         self.gain = nn.Parameter(_lengths(direction))
         self.direction = nn.Parameter(direction)
@@ -58,40 +64,44 @@ class CausalConvolution(nn.Module):
 
     def example_gradients(self, inputs: Tensor, d_outputs: Tensor) -> list[Tensor]:
         """Each example's gradient for the bias, gain and direction."""
-        d_outputs = _channels_first(d_outputs)
-        d_weight = self._example_weight_gradients(self._padded(inputs), d_outputs)
-        lengths = _lengths(self.direction)
-        unit = (self.direction / lengths).to(d_weight.dtype)
-        along = (d_weight * unit).sum((2, 3), keepdim=True)
-        scale = (self.gain / self.keep / lengths).to(d_weight.dtype)
-        d_direction = d_weight.addcmul_(along, unit, value=-1).mul_(scale)
-        return [d_outputs.sum(2) / self.keep, along / self.keep, d_direction]
+        lengths = _lengths(self.direction).flatten(1)
+        unit = (self.direction.flatten(1) / lengths).to(d_outputs.dtype)
+        scale = (self.gain.flatten(1) / self.keep / lengths).to(d_outputs.dtype)
+        batch = inputs.shape[1]
+        d_gain = d_outputs.new_empty(batch, *scale.shape)
+        d_direction = d_outputs.new_empty(batch, *unit.shape)
+        for examples, d_weight in self._example_weight_gradients(inputs, d_outputs):
+            # The gain takes the part of the gradient along each filter, and the direction the rest.
+            along = (d_weight * unit).sum(-1, keepdim=True)
+            d_gain[examples] = along / self.keep
+            torch.mul(d_weight, scale, out=d_direction[examples]).addcmul_(along * scale, unit, value=-1)
+        d_bias = d_outputs.sum(0) / self.keep
+        return [d_bias, d_gain.view(batch, *self.gain.shape), d_direction.view(batch, *self.direction.shape)]
 
     def _convolve(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        if takes_fast_path(inputs):
-            return spectral_convolution(inputs, weight, bias, self.dilation)
-        return F.conv1d(self._padded(inputs), weight, bias, dilation=self.dilation).permute(2, 0, 1)
+        if not takes_fast_path(inputs):
+            padded = F.pad(inputs.permute(1, 2, 0), (self.reach, 0))
+            return F.conv1d(padded, weight.transpose(1, 2), bias, dilation=self.dilation).permute(2, 0, 1)
+        if weight[0].numel() <= _DIRECT_FAN_IN:
+            return F.linear(self._windows(inputs).flatten(2).contiguous(), weight.flatten(1), bias)
+        return spectral_convolution(inputs, weight, bias, self.dilation)
 
-    def _padded(self, inputs: Tensor) -> Tensor:
-        return F.pad(_channels_first(inputs), (self.reach, 0))
+    def _windows(self, inputs: Tensor) -> Tensor:
+        """A (steps, batch, taps, channels) view of what each step's taps see."""
+        padded = F.pad(inputs, (0, 0, 0, 0, self.reach, 0))
+        return padded.unfold(0, self.reach + 1, 1)[..., :: self.dilation].mT
 
-    def _example_weight_gradients(self, padded: Tensor, d_outputs: Tensor) -> Tensor:
-        batch, filters, steps = d_outputs.shape
-        if not takes_fast_path(padded):
-            # Side by side, the examples are the groups of one grouped convolution.
-            grouped: Tensor = conv1d_weight(
-                padded.flatten(0, 1).unsqueeze(0),
-                (batch * filters, *self.direction.shape[1:]),
-                d_outputs.flatten(0, 1).unsqueeze(0),
-                dilation=self.dilation,
-                groups=batch,
-            )
-            return grouped.view(batch, *self.direction.shape)
-        d_weights = d_outputs.new_empty(batch, *self.direction.shape)
-        seen_by_taps = padded.unfold(2, steps, self.dilation)
-        for seen, d_output, d_weight in zip(seen_by_taps, d_outputs, d_weights, strict=True):
-            matmul(d_output, seen.contiguous().view(-1, steps).T, out=d_weight.view(filters, -1))
-        return d_weights
+    def _example_weight_gradients(
+        self, inputs: Tensor, d_outputs: Tensor
+    ) -> Iterator[tuple[int | slice, Tensor]]:
+        """Examples and their (..., filters, fan-in) gradients: singly on a CPU, to stay in its cache."""
+        windows = self._windows(inputs).transpose(0, 1)
+        d_outputs = _channels_first(d_outputs)
+        if not takes_fast_path(inputs):
+            yield slice(None), d_outputs @ windows.flatten(2)
+            return
+        for example, (d_output, window) in enumerate(zip(d_outputs, windows, strict=True)):
+            yield example, matmul(d_output, window.contiguous().flatten(1))
 
 
 class Projection(nn.Linear):
