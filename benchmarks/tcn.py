@@ -1,10 +1,13 @@
 """Training speed of the attention TCN beside the same network in plain PyTorch layers.
 
-Run `python -m benchmarks.tcn`. Every contender has processes of its own, and they take turns.
+Run `python -m benchmarks.tcn`. Every contender has processes of its own, and they take turns. They all
+inherit the environment, where large values of glibc's MALLOC_TRIM_THRESHOLD_ and MALLOC_MMAP_THRESHOLD_
+save faulting the same memory in again at every step.
 """
 
 import argparse
 import multiprocessing
+import os
 import platform
 import resource
 import statistics
@@ -132,9 +135,13 @@ def describe(options: argparse.Namespace) -> str:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    allocator = [
+        f"{name}={value}" for name, value in sorted(os.environ.items()) if name.startswith("MALLOC_")
+    ]
     return (
         f"{next(names, platform.machine())} ({torch.backends.cpu.get_cpu_capability()}), "
-        f"torch {torch.__version__}, batch {options.batch}, median of {options.repeats} turns"
+        f"torch {torch.__version__}, batch {options.batch}, median of {options.repeats} turns, "
+        f"{' '.join(allocator) or 'default malloc'}"
     )
 
 

@@ -4,6 +4,7 @@ Run `python -m benchmarks.tcn_dp`; it needs Opacus. Opacus has no hook of its ow
 convolution and falls back to functorch, so it is also timed with weight norm removed.
 """
 
+import warnings
 from functools import partial
 
 import torch
@@ -60,6 +61,7 @@ def ecgfed_step(bf16: bool) -> Step:
 
 
 def opacus_step(bf16: bool, *, batch: int, weight_norm: bool) -> Step:
+    warnings.filterwarnings("ignore", "Full backward hook is firing")
     network = PlainTCN(LEADS, CLASSES)
     for layer in list(network.modules()):
         if not weight_norm and parametrize.is_parametrized(layer):
