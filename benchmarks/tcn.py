@@ -1,8 +1,7 @@
 """Training speed of the attention TCN beside the same network in plain PyTorch layers.
 
 Run `python -m benchmarks.tcn`. Every contender has processes of its own, and they take turns. They all
-inherit the environment, where large values of glibc's MALLOC_TRIM_THRESHOLD_ and MALLOC_MMAP_THRESHOLD_
-save faulting the same memory in again at every step.
+get the allocator settings that the local runtime gives its workers.
 """
 
 import argparse
@@ -26,6 +25,7 @@ from torch import Tensor, nn
 
 from benchmarks.plain_tcn import PlainTCN
 from ecgfed_plugins.model.networks.tcn import AttentionTCN
+from ecgfed_plugins.runtime.workers import KEEP_FREED_MEMORY
 
 LEADS, SAMPLES, CLASSES = 1, 300, 5
 LEARNING_RATE = 0.001
@@ -96,6 +96,7 @@ def race(contenders: Sequence[Contender], options: argparse.Namespace) -> None:
     """Print each contender's median speed, and its ratio to the first one's."""
     speeds: dict[Contender, list[float]] = {contender: [] for contender in contenders}
     peaks: dict[Contender, float] = {}
+    os.environ.update(KEEP_FREED_MEMORY)
     spawn = multiprocessing.get_context("spawn")
     with ExitStack() as stack:
         workers = {
@@ -135,13 +136,9 @@ def describe(options: argparse.Namespace) -> str:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    allocator = [
-        f"{name}={value}" for name, value in sorted(os.environ.items()) if name.startswith("MALLOC_")
-    ]
     return (
         f"{next(names, platform.machine())} ({torch.backends.cpu.get_cpu_capability()}), "
-        f"torch {torch.__version__}, batch {options.batch}, median of {options.repeats} turns, "
-        f"{' '.join(allocator) or 'default malloc'}"
+        f"torch {torch.__version__}, batch {options.batch}, median of {options.repeats} turns"
     )
 
 

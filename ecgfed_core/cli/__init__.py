@@ -1,6 +1,7 @@
 """The `ecgfed` command."""
 
 import sys
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated
 
@@ -17,7 +18,8 @@ def build_app(catalog: Catalog) -> typer.Typer:
         no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
     )
     app.callback()(_root)
-    for command in (run, runs, plugins, *catalog.commands, cache):
+    commands: list[Callable[..., None]] = [run, runs, plugins, *catalog.commands, cache]
+    for command in commands:
         app.command()(command)
     return app
 
@@ -43,7 +45,7 @@ def main(arguments: list[str] | None = None) -> None:
         _fail(str(error))
     except OSError as error:
         _fail(
-            f"{error.filename or 'A file'}: {error.strerror or error}. Check the path, its permissions and the disk."
+            f"{error.filename or 'A file'}: {error.strerror or error}. Check its path, permissions and disk."
         )
 
 

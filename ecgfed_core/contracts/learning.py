@@ -44,7 +44,7 @@ class Model(Plugin):
         (batch, samples) weights that sum to one.
         """
 
-    def gains_from_bf16(self, device: str) -> bool:
+    def gains_from_bf16(self, device: str, batch_size: int) -> bool:
         """Whether training is faster in bf16 on a "cpu" or "cuda" device that has it in hardware."""
         return False
 

@@ -46,7 +46,7 @@ class Cohort:
         if (folder / SIGNAL).stat().st_size != 4 * np.prod(size):
             raise EcgfedError(f"{folder / SIGNAL} is damaged. Run `ecgfed cache --clear`.")
         signal = np.asarray(np.memmap(folder / SIGNAL, np.float32, "r", shape=size))
-        return cls(folder, shape, signal=signal, **facts, **arrays)
+        return cls(folder, shape, signal=signal, **(facts | arrays))
 
 
 def write_cohort(

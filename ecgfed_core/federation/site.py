@@ -52,7 +52,7 @@ class Memory:
     @classmethod
     def load(cls, path: Path) -> "Memory":
         arrays, notes = load_arrays(path)
-        return cls(**notes, **arrays)
+        return cls(**notes, weights=arrays["weights"])
 
     def save(self, path: Path) -> None:
         notes = dict(vars(self))
@@ -120,8 +120,8 @@ class Site:
             test = self._tally(network, offset, self.holding.test, histograms=True)
             return Report(**report, test=test, spent=guard.spent())
 
-        probe = self._probe(guard)
-        on_arrival, local_skill = probe and probe.measure(network), None
+        probe, unseen = self._probes(guard)
+        health = Health(**probe.measure(network)._asdict()) if probe else None
         if instruction.task == "train":
             if memory.round != number and guard.exhausted():
                 report["withheld"] = "privacy budget is spent"
@@ -130,10 +130,10 @@ class Site:
                 update = (memory.weights - replica.weights) * np.float32(instruction.share)
                 if np.isfinite(update).all():
                     report |= {"update": self._link.codec.encode(update), "train_loss": memory.train_loss}
-                    local_skill = probe and probe.measure(network)[1]
+                    if health and unseen:
+                        health = health.model_copy(update={"local_skill": unseen.measure(network).skill})
                 else:
                     report["withheld"] = "update is not finite"
-        health = on_arrival and Health(loss=on_arrival[0], skill=on_arrival[1], local_skill=local_skill)
         return Report(**report, health=health, spent=guard.spent())
 
     def _train(
@@ -174,11 +174,17 @@ class Site:
         )
         return memory, self.config.privacy.guard(plan, memory.ledger)
 
-    def _probe(self, guard: Guard) -> Probe | None:
-        pool = self.holding.train if guard.releases_training_statistics else self.holding.validation
+    def _probes(self, guard: Guard) -> tuple[Probe | None, Probe | None]:
+        """For the global model, and for the site's own, which can learn even noise by heart."""
+        if not self.config.aggregator.suspension.enabled:
+            return None, None
+        held_out = self._probe(self.holding.validation)
+        trained_on = self._probe(self.holding.train) if guard.releases_training_statistics else None
+        return trained_on or held_out, held_out or trained_on
+
+    def _probe(self, pool: Integers) -> Probe | None:
         rows = probe_rows(self.cohort.labels, pool, stream(self.config.seed, "probe", self.name))
-        wanted = self.config.aggregator.suspension.enabled and len(rows)
-        return Probe(self._examples(rows), self._hardware.autocast()) if wanted else None
+        return Probe(self._examples(rows), self._hardware.autocast()) if len(rows) else None
 
     def _tally(self, network: nn.Module, offset: Floats, rows: Integers, histograms: bool = False) -> Tally:
         logits = np.zeros((0, len(offset)), np.float32)

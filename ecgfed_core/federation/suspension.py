@@ -13,6 +13,7 @@ from ecgfed_core.federation.messages import Health
 
 # Until the peers' median skill reaches this, the fault may be the model's, and nobody is judged.
 TRUSTED_SKILL = 0.5
+SHARE_TO_RETURN = 0.5
 # In nats. A small loss can double by chance.
 SMALLEST_JUMP = 0.5
 
@@ -39,9 +40,11 @@ def review(
 def _judge(
     was: Standing, own: Health, peers: list[tuple[Health | None, Health]], rules: Suspension
 ) -> Standing:
-    served = _keeps_up(own.skill, median(now.skill for _, now in peers), rules)
+    # Coming back takes more than staying in, so that a site near the line does not flicker.
+    share = max(rules.skill, SHARE_TO_RETURN) if was.suspended_for else rules.skill
+    served = _keeps_up(own.skill, median(now.skill for _, now in peers), share)
     usual = median(_best_skill(now) for _, now in peers)
-    learns = _keeps_up(_best_skill(own), usual, rules)
+    learns = _keeps_up(_best_skill(own), usual, share)
 
     if was.suspended_for:
         # After a jump, learning its own labels is no proof: it can also learn labels that were swapped.
@@ -65,8 +68,8 @@ def _best_skill(health: Health) -> float:
     return max(health.skill, health.skill if health.local_skill is None else health.local_skill)
 
 
-def _keeps_up(skill: float, usual: float, rules: Suspension) -> bool | None:
-    return skill >= rules.skill * usual if usual >= TRUSTED_SKILL else None
+def _keeps_up(skill: float, usual: float, share: float) -> bool | None:
+    return skill >= share * usual if usual >= TRUSTED_SKILL else None
 
 
 def _jumped(last: Health, own: Health, peers: list[tuple[Health | None, Health]], rules: Suspension) -> bool:

@@ -1,6 +1,6 @@
 """Sealed bytes in Flower messages. Flower's private names are used here and nowhere else."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Generic
 

@@ -25,7 +25,8 @@ class Hardware:
         elif device == "cuda" and not torch.cuda.is_available():
             raise EcgfedError('train.device is "cuda", but PyTorch finds no GPU. Set it to "auto" or "cpu".')
         if precision == "auto":
-            precision = "bf16" if has_bf16(device) and config.model.gains_from_bf16(device) else "fp32"
+            faster = has_bf16(device) and config.model.gains_from_bf16(device, config.train.batch_size)
+            precision = "bf16" if faster else "fp32"
         return cls(device, precision, config.train.threads)
 
     def autocast(self) -> torch.autocast:
@@ -54,4 +55,4 @@ def has_bf16(device: str) -> bool:
     """Whether bf16 is in the hardware; emulated, it is slower than fp32."""
     if device == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())

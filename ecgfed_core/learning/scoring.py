@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,10 +13,10 @@ from ecgfed_core.data.examples import Examples
 from ecgfed_core.data.recording import Floats, Integers
 from ecgfed_core.metrics import ranking_error
 
-BATCH = 128
+BATCH = 64
 PROBE_PER_CLASS = 100
 FEWEST_PER_CLASS = 10
-# Keeps the skill high, not erratic, where rhythm alone already ranks the classes almost perfectly.
+# A ratio of two errors that are both near zero would be mere chance.
 ERROR_FLOOR = 0.02
 
 
@@ -54,6 +54,11 @@ def probe_rows(labels: Integers, rows: Integers, rng: np.random.Generator) -> In
     return rng.permutation(np.concatenate(drawn)) if len(drawn) > 1 else rows[:0]
 
 
+class Reading(NamedTuple):
+    loss: float
+    skill: float
+
+
 @dataclass(frozen=True)
 class Probe:
     """Beats in random order, on which a site measures its health."""
@@ -61,18 +66,25 @@ class Probe:
     examples: Examples
     autocast: AbstractContextManager[Any]
 
-    def measure(self, network: nn.Module) -> tuple[float, float]:
-        """The cross-entropy, and the skill: the share of ranking errors that the waveforms remove.
+    def measure(self, network: nn.Module) -> Reading:
+        """The cross-entropy, and the skill: how much the waveforms tell the network about the labels.
 
-        The comparison is with the same beats after they swap waveforms. Skill is near 0 if labels are
-        shuffled or the signal is noise, and does not depend on the class mix or on calibration.
+        Each beat is scored again with its neighbour's waveform. Skill is the share of ranking errors
+        that having its own removes or, if larger, how well the scores follow the neighbour's label.
+        It is near 0 if labels are shuffled or the signal is noise, whatever the class mix, and
+        however much the rhythm tells.
         """
-        labels = self.examples.labels.cpu()
-        swap = self.examples.index(np.roll(np.arange(len(labels)), 1))
+        labels = self.examples.labels.cpu().numpy()
+        donors = np.roll(np.arange(len(labels)), 1)
         own, swapped = (
-            logits_of(network, self.examples, self.autocast, source).nan_to_num().log_softmax(1)
-            for source in (None, swap)
+            logits_of(network, self.examples, self.autocast, source)
+            .nan_to_num()
+            .double()
+            .log_softmax(1)
+            .numpy()
+            for source in (None, self.examples.index(donors))
         )
-        error, blind_error = (ranking_error(scores.numpy(), labels.numpy()) for scores in (own, swapped))
-        loss = nn.functional.nll_loss(own.double().nan_to_num(neginf=-1e30), labels).item()
-        return loss, 1 - error / (blind_error + ERROR_FLOOR)
+        blind_error = ranking_error(swapped, labels)
+        removed = (blind_error - ranking_error(own, labels)) / (blind_error + ERROR_FLOOR)
+        followed = 1 - 2 * ranking_error(swapped, labels[donors])
+        return Reading(float(-own[np.arange(len(labels)), labels].mean()), max(removed, followed))

@@ -84,7 +84,7 @@ class Mitdb(Dataset):
         except Exception as error:  # wfdb raises many kinds for a broken file.
             raise EcgfedError(f"Record {stem} cannot be read ({error}). Replace its three files.") from None
         leads = tuple(lead_name(signal.name) for signal in record.metadata.signals)
-        # Nearly every record is II and V1. The rest have V5 in the first place, or V2, V4 or V5 in the second.
+        # Most records are II and V1. The rest have V5 in the first place, or V2, V4 or V5 in the second.
         first, *others = sorted(leads, key=lambda lead: lead != "II")
         stand_ins = dict(zip(("II", "V1"), (first, *others), strict=False)) if self.stand_ins else {}
         annotations = beat_annotations(marks.sample, marks.symbol)

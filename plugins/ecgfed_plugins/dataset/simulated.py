@@ -25,7 +25,7 @@ class Simulated(Dataset):
         return {ANNOTATIONS}
 
     def notes(self, config: RunConfig) -> Iterable[str]:
-        yield "These ECGs are simulated, and say nothing about real patients. For real ones, add --data mitdb."
+        yield "These ECGs are simulated and say nothing about real patients. For real ones, add --data mitdb."
 
     def classes(self) -> tuple[str, ...]:
         return CLASSES

@@ -24,7 +24,7 @@ class AttentionTcn(Model):
     def offers(self) -> Collection[Capability]:
         return {ATTENTION}
 
-    def gains_from_bf16(self, device: str) -> bool:
+    def gains_from_bf16(self, device: str, batch_size: int) -> bool:
         return device == "cpu"
 
     def build(self, shape: Shape) -> nn.Module:

@@ -26,8 +26,9 @@ class Compact(Model):
     def needs(self) -> Mapping[Capability, str]:
         return dict.fromkeys(super().needs(), "Set model.record_context = false.")
 
-    def gains_from_bf16(self, device: str) -> bool:
-        return False
+    def gains_from_bf16(self, device: str, batch_size: int) -> bool:
+        # On small batches, the casts cost what the products save.
+        return device == "cpu" and batch_size >= 64
 
     def build(self, shape: Shape) -> nn.Module:
         from ecgfed_plugins.model.networks.compact import CompactNetwork

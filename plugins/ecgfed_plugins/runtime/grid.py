@@ -1,6 +1,6 @@
 """A Flower grid over local workers. Messages are serialised just as they are for a network."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from itertools import count
 from typing import Any
@@ -15,8 +15,8 @@ from ecgfed_plugins.runtime.workers import SiteSpec, Submit
 class LocalGrid(Grid):
     """A site's exception is raised here: in a simulation it is a fault to fix, not a site to do without."""
 
-    def __init__(self, sites: Mapping[int, SiteSpec], submit: Submit) -> None:
-        self._sites, self._submit = sites, submit
+    def __init__(self, sites: dict[int, SiteSpec], submit: Submit) -> None:
+        self.sites, self._submit = sites, submit
         self._run = act_as_server()
         self._ids = map(str, count())
         self._pending: dict[str, Future[bytes]] = {}
@@ -29,7 +29,7 @@ class LocalGrid(Grid):
         return self._run
 
     def get_node_ids(self) -> Iterable[int]:
-        return list(self._sites)
+        return list(self.sites)
 
     def create_message(
         self,
@@ -43,7 +43,7 @@ class LocalGrid(Grid):
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         pushed = {
-            key: self._submit(self._sites[message.metadata.dst_node_id], serialise(message, key))
+            key: self._submit(self.sites[message.metadata.dst_node_id], serialise(message, key))
             for message, key in zip(messages, self._ids, strict=False)
         }
         self._pending |= pushed

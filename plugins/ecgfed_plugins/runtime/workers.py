@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,10 +29,14 @@ if TYPE_CHECKING:
 # Each worker holds its own PyTorch, and on a GPU its own context.
 MOST_BY_DEFAULT = 8
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+# glibc would hand each step's activations back to the kernel and fault them in again: a fifth of the time.
+KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**30)}
 
 
 @dataclass(frozen=True)
 class SiteSpec:
+    """The arguments of a `Site`, with the cohort as a folder that each process opens for itself."""
+
     name: str
     config: RunConfig
     run_id: str
@@ -46,6 +50,9 @@ Submit = Callable[[SiteSpec, bytes], "Future[bytes]"]
 
 
 def count_workers(asked: int | None, config: RunConfig) -> int:
+    """The number of processes to start; 0 if the user asked for one, which is then this one."""
+    if asked == 1:
+        return 0
     cores: int = loky.cpu_count()
     return min(asked or min(max(1, cores // config.train.threads), MOST_BY_DEFAULT), config.partitioner.sites)
 
@@ -53,13 +60,13 @@ def count_workers(asked: int | None, config: RunConfig) -> int:
 @contextmanager
 def start_workers(count: int, observer: Observer) -> Iterator[Submit]:
     """A function that hands a serialised message to a site, and promises the serialised reply."""
-    if count == 1:
+    if count == 0:
         yield partial(_answer_at_once, _Host(observer.site_progress))
         return
     progress = get_context("loky").SimpleQueue()
     threading.Thread(target=_relay, args=(progress, observer), daemon=True).start()
     pool = loky.ProcessPoolExecutor(
-        count, initializer=_enter, initargs=(os.getpid(), progress), env=ONE_THREAD
+        count, initializer=_enter, initargs=(os.getpid(), progress), env=ONE_THREAD | KEEP_FREED_MEMORY
     )
     try:
         pool.submit(os.getpid)  # Starts the workers, which then load PyTorch while the data is prepared.
@@ -79,32 +86,19 @@ class _Host:
 
     def __init__(self, on_progress: Callable[[str, float], None]) -> None:
         self._on_progress = on_progress
-        self._cohort: Cohort | None = None
-        self._apps: dict[str, ClientApp] = {}
+        self._open = cache(Cohort.open)
+        self._apps: dict[tuple[str, Path], ClientApp] = {}
 
     def answer(self, spec: SiteSpec, serialised: bytes) -> bytes:
         from ecgfed_core.federation.apps import client_app, empty_context
         from ecgfed_core.federation.site import Site
         from ecgfed_core.federation.wire import deserialise, serialise
 
-        if spec.name not in self._apps:
-            self._cohort = self._cohort or Cohort.open(spec.cohort)
-            on_progress = partial(self._on_progress, spec.name)
-            site = Site(
-                spec.name,
-                spec.config,
-                spec.run_id,
-                spec.folder,
-                spec.keys,
-                self._cohort,
-                spec.holding,
-                on_progress,
-            )
-            self._apps[spec.name] = client_app(site)
+        if (key := (spec.name, spec.cohort)) not in self._apps:
+            parts: dict[str, Any] = vars(spec) | {"cohort": self._open(spec.cohort)}
+            self._apps[key] = client_app(Site(**parts, on_progress=partial(self._on_progress, spec.name)))
         message = deserialise(serialised)
-        reply = self._apps[spec.name](
-            message, empty_context(message.metadata.run_id, message.metadata.dst_node_id)
-        )
+        reply = self._apps[key](message, empty_context(message.metadata.run_id, message.metadata.dst_node_id))
         return serialise(reply, f"{message.metadata.message_id}-reply")
 
 

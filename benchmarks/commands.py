@@ -1,0 +1,56 @@
+"""Whole commands as a user runs them, on a cold cache: time, and peak memory over all their processes.
+
+python -m benchmarks.commands                  # the standard list
+python -m benchmarks.commands run mitdb --set seed=1
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+COMMANDS = [
+    "--help",
+    "run mitdb --set model.widht=8",
+    "run quickstart",
+    "run mitdb --set seed=0",
+    "run mitdb --set seed=1",
+    "run mitdb --set seed=2",
+    "run paper-tcn --set rounds=2 --set train.epochs=1",
+]
+SCORES = ("accuracy", "balanced_accuracy", "weighted_f1", "g_mean")
+
+
+def resident_megabytes(root: psutil.Process) -> float:
+    """An upper bound: pages that processes share are counted once for each."""
+    with suppress(psutil.Error):
+        return sum(process.memory_info().rss for process in [root, *root.children(recursive=True)]) / 1e6
+    return 0.0
+
+
+def measure(arguments: list[str]) -> str:
+    with tempfile.TemporaryDirectory() as scratch:
+        out = Path(scratch) / "run"
+        command = [str(Path(sys.executable).with_name("ecgfed")), *arguments]
+        command += ["--out", str(out)] if arguments[0] == "run" else []
+        environment, peak, start = os.environ | {"ECGFED_CACHE": scratch}, 0.0, time.perf_counter()
+        process = psutil.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        while process.poll() is None:
+            peak = max(peak, resident_megabytes(process))
+            time.sleep(min(0.2, (time.perf_counter() - start) / 50))
+        line = f"{time.perf_counter() - start:.2f} s, {peak:.0f} MB, exit {process.returncode}"
+        if (out / "metrics.json").exists():
+            test = json.loads((out / "metrics.json").read_text())["test"]
+            line += "".join(f", {key} {test[key]:.4f}" for key in SCORES)
+    return line
+
+
+if __name__ == "__main__":
+    for arguments in [sys.argv[1:]] if sys.argv[1:] else map(str.split, COMMANDS):
+        print(f"ecgfed {' '.join(arguments)}: {measure(arguments)}", flush=True)

@@ -1,0 +1,19 @@
+"""What is asked of every plugin."""
+
+import tomllib
+from typing import Any
+
+import tomli_w
+
+
+class PluginSuite:
+    plugin: Any
+
+    def test_has_a_name_and_a_summary(self) -> None:
+        assert self.plugin.name.isidentifier()
+        assert type(self.plugin).__doc__, "`ecgfed plugins` shows the docstring's first line"
+
+    def test_options_survive_a_run_file(self) -> None:
+        options = tomllib.loads(tomli_w.dumps(self.plugin.table()))
+        assert options.pop("name") == self.plugin.name
+        assert type(self.plugin)(**options) == self.plugin

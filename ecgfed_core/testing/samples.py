@@ -1,0 +1,47 @@
+"""Small, seeded data for the suites: spikes whose sign and width tell the class."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ecgfed_core.contracts import Input, Shape
+from ecgfed_core.data.beats import cut_beats
+from ecgfed_core.data.cohort import Cohort, write_cohort
+from ecgfed_core.data.recording import Annotations, Recording, Source
+
+RATE = 360.0
+SHAPE = Shape(classes=["a", "b", "c"], leads=["II", "V1"], rate=RATE, samples=120, peak=40)
+
+
+def sample_recording(seed: int = 0, seconds: float = 20) -> Recording:
+    rng = np.random.default_rng(seed)
+    time = np.arange(round(seconds * RATE))
+    peaks = np.cumsum(rng.integers(260, 320, round(2 * seconds)))
+    peaks = peaks[peaks < len(time)]
+    labels = rng.choice(3, len(peaks), p=[0.6, 0.25, 0.15])
+    heights, widths = np.array([1.2, -1.2, 1.2])[labels, None], np.array([4, 4, 9])[labels, None]
+    trace = (heights * np.exp(-0.5 * ((time - peaks[:, None]) / widths) ** 2)).sum(0)
+    signal = np.stack([trace, -0.5 * trace]) + rng.normal(0, 0.01, (2, len(time)))
+    return Recording(signal.astype(np.float32), RATE, tuple(SHAPE.leads), Annotations(peaks, labels))
+
+
+def sample_cohort(folder: Path, patients: int = 30) -> Cohort:
+    """Two records for each patient."""
+    cut = []
+    for number in range(2 * patients):
+        recording = sample_recording(number, seconds=8)
+        found = recording.annotations or Annotations.empty()
+        beats = cut_beats(recording, found, SHAPE.peak, SHAPE.samples - SHAPE.peak)
+        cut.append((Source(f"record-{number}", f"patient-{number // 2}", ""), SHAPE, beats))
+    write_cohort(folder, cut, fingerprint="", notes=[])
+    return Cohort.open(folder)
+
+
+def sample_inputs(names: Sequence[Input], batch: int, shape: Shape = SHAPE) -> list[Tensor]:
+    generator = torch.Generator().manual_seed(batch)
+    window = (batch, len(shape.leads), shape.samples)
+    sizes = {"signal": window, "template": window, "rr": (batch, 2), "rr_means": (batch, 3)}
+    return [torch.rand(sizes[name], generator=generator) + (0.4 if "rr" in name else -0.5) for name in names]

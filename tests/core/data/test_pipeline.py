@@ -1,0 +1,134 @@
+import importlib
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ecgfed_core import Catalog, EcgfedError, load_config
+from ecgfed_core.contracts import ANNOTATIONS, Dataset
+from ecgfed_core.data.pipeline import load_cohort
+from ecgfed_core.data.recording import UNLABELLED, Annotations, Source
+from ecgfed_core.observer import Observer
+from ecgfed_core.storage import cache_home
+from ecgfed_core.testing.samples import sample_recording
+from tests.support import TINY, hooks_for, train
+
+
+@pytest.fixture
+def shelf(monkeypatch, tmp_path):
+    """Recordings by name, served as a dataset, and the names that were read."""
+    monkeypatch.setenv("ECGFED_CACHE", str(tmp_path / "cache"))
+
+    class Shelf(Dataset):
+        name = "shelf"
+
+        def offers(self):
+            return {ANNOTATIONS}
+
+        def classes(self):
+            return ("a", "b", "c")
+
+        def default_leads(self):
+            return ("II",)
+
+        def sources(self, observer):
+            return [Source(name, name, str(record.signal.sum())) for name, record in state.records.items()]
+
+        def read(self, source):
+            state.reads.append(source.name)
+            return state.records[source.name]
+
+    class State:
+        def __init__(self):
+            self.records, self.reads = {"one": sample_recording(1), "two": sample_recording(2)}, []
+            self.hooks = hooks_for(Shelf)
+
+        def load(self, observer=None, **run):
+            config = load_config({"dataset": "shelf", "filter": "none"} | run, catalog=Catalog(self.hooks))
+            return load_cohort(config, observer or Observer())
+
+    state = State()
+    return state
+
+
+def test_beats_are_cut_once_and_kept_private(shelf):
+    first, second = shelf.load(), shelf.load(seed=5, model="attention_tcn")
+    assert shelf.reads == ["one", "two"]
+    np.testing.assert_array_equal(first.signal, second.signal)
+    peak = first.samples[0]
+    np.testing.assert_array_equal(first.signal[0, 0], shelf.records["one"].signal[0, peak - 99 : peak + 201])
+    np.testing.assert_allclose(first.templates[1], np.median(first.signal[first.records == 1], 0))
+    assert all(path.stat().st_mode & 0o077 == 0 for path in [cache_home(), *cache_home().rglob("*")])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"filter": "bandpass"}, {"segmenter": {"before": 50}}, {"leads": ["V1"]}, {"leads": ["V1", "II"]}],
+)
+def test_changed_options_miss_the_cache(shelf, change):
+    assert not np.array_equal(shelf.load().signal, shelf.load(**change).signal)
+
+
+def test_changed_data_misses_the_cache(shelf):
+    before = shelf.load()
+    shelf.records["one"] = replace(shelf.records["one"], signal=2 * shelf.records["one"].signal)
+    np.testing.assert_array_equal(shelf.load().signal[0], 2 * before.signal[0])
+
+
+def test_an_edited_plugin_misses_the_cache(shelf, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    signals = []
+    for gain in ("2", "10.0"):
+        Path("gain.py").write_text(
+            "from ecgfed_core.contracts import Filter\n"
+            f"class Gain(Filter):\n name = 'gain'\n def apply(self, signal, rate): return signal * {gain}\n"
+        )
+        sys.modules.pop("gain", None)
+        importlib.invalidate_caches()
+        shelf.hooks[1:] = hooks_for(importlib.import_module("gain").Gain)
+        signals.append(shelf.load(filter="gain").signal)
+    np.testing.assert_allclose(signals[1], 5 * signals[0], rtol=1e-5)
+
+
+def test_a_run_is_not_resumed_on_changed_data(shelf):
+    run = TINY | {"dataset": "shelf", "split": {"by": "beat"}}
+    (train(run, out="run", plugins=shelf.hooks).folder / "metrics.json").unlink()
+    shelf.records["one"] = sample_recording(3)
+    with pytest.raises(EcgfedError, match="changed since the run began"):
+        train(run, out="run", plugins=shelf.hooks, resume=True)
+
+
+def test_unusable_records_are_left_out_and_named_every_time(shelf, listener):
+    good = sample_recording()
+    shelf.records |= {
+        "gappy": replace(good, signal=np.where(np.arange(7200) == 9, np.nan, good.signal)),
+        "empty": replace(good, annotations=Annotations.empty()),
+        "chest": replace(good, leads=("V2", "V3")),
+        "stood": replace(good, leads=("V2", "V5"), stand_ins={"II": "V5"}),
+    }
+    shelf.load()
+    assert shelf.load(listener).record_names == ["one", "two", "stood"]
+    assert listener.notes == [
+        "Left out for gaps in the signal: record gappy.",
+        "Left out for lack of a whole labelled beat: record empty.",
+        "Left out for lack of leads II: record chest.",
+        "V5 stands in for lead II: record stood.",
+    ]
+
+
+def test_unlabelled_beats_give_rhythm_but_no_examples(shelf):
+    before = shelf.load()
+    marks = shelf.records["one"].annotations
+    labels = np.where(np.arange(len(marks.labels)) == 0, UNLABELLED, marks.labels)
+    shelf.records = {"renamed": replace(shelf.records["one"], annotations=Annotations(marks.samples, labels))}
+    np.testing.assert_array_equal(shelf.load().rr, before.rr[before.records == 0][1:])
+
+
+def test_no_beats_or_mixed_rates_are_errors(shelf):
+    with pytest.raises(EcgfedError, match=r"gave no beats.*lack of leads V9"):
+        shelf.load(leads=["V9"])
+    shelf.records["two"] = replace(shelf.records["two"], rate=250.0)
+    with pytest.raises(EcgfedError, match="two is sampled at 250 Hz"):
+        shelf.load()

@@ -1,0 +1,36 @@
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from ecgfed_core.config import Train
+from ecgfed_core.contracts import Guard, Lesson, Step
+from ecgfed_core.learning.training import train_round
+
+
+class OneStep(Guard):
+    size = class_counts = None
+
+    def gradients(self, lesson):
+        lesson.network.weight.grad = torch.tensor([[3.0, -4.0]])
+        yield Step(1.0, 0.25)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"optimizer": "sgd"}, [-0.3, 0.4]),
+        ({"optimizer": "sgd", "clip_norm": 1}, [-0.06, 0.08]),
+        ({"optimizer": "sgd", "schedule": "exponential", "decay": 0.5}, [-0.075, 0.1]),
+        ({"optimizer": "adam"}, [-0.1, 0.1]),
+    ],
+)
+def test_a_step_in_round_three(options, expected):
+    network = nn.Linear(2, 1, bias=False)
+    nn.init.zeros_(network.weight)
+    lesson, shown = Lesson(network, None, None, nullcontext, None), []
+    assert train_round(lesson, OneStep(), Train(learning_rate=0.1, **options), 3, shown.append) == 0.25
+    np.testing.assert_allclose(network.weight.detach()[0], expected, rtol=1e-5)
+    assert shown == [1.0]

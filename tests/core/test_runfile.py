@@ -1,0 +1,175 @@
+import tomllib
+from pathlib import Path
+
+import pytest
+import tomli_w
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ecgfed_core import Catalog, EcgfedError, load_config
+from ecgfed_core.config import Settings
+from ecgfed_core.runfile import Registry, parse_overrides
+
+CATALOG = Catalog()
+ROOT = Path(__file__).parents[2]
+
+
+def with_set(*settings, spec="quickstart"):
+    return load_config(spec, overrides=parse_overrides(settings), catalog=CATALOG)
+
+
+@pytest.mark.parametrize("name", tomllib.loads((ROOT / "registry.toml").read_text())["runs"])
+def test_a_registry_run_is_valid_and_survives_being_written_out(name):
+    config = load_config(name)
+    Path("again.toml").write_text(tomli_w.dumps(config.table()))
+    assert config.description
+    assert load_config("again.toml").table() == config.table()
+
+
+def test_defaults_are_safe():
+    config = load_config({})
+    assert config.split.by == "patient"
+    assert [layer.name for layer in config.transport] == ["rsa4096"]
+    assert config.aggregator.suspension.enabled
+
+
+def test_extends_merges_tables_through_a_local_registry():
+    Path("registry.toml").write_text('[runs.mine]\nextends = "mitdb"\ntrain = { epochs = 7 }\nseed = 1')
+    Path("run.toml").write_text('extends = "mine"\nseed = 2')
+    config = load_config("run.toml")
+    assert (config.seed, config.train.epochs, config.dataset.name) == (2, 7, "mitdb")
+    assert config.train.batch_size == load_config("mitdb").train.batch_size != 32
+    assert {"mine", "quickstart"} <= Registry.load().runs.keys()
+
+
+def test_a_circle_of_extends_is_refused():
+    Path("registry.toml").write_text('[runs.a]\nextends = "b"\n[runs.b]\nextends = "a"')
+    with pytest.raises(EcgfedError, match="a -> b -> a"):
+        load_config("a")
+
+
+def test_a_run_outside_runs_is_refused():
+    Path("registry.toml").write_text("[run.a]\nseed = 1")
+    with pytest.raises(EcgfedError, match=r"'run' is out of place.*\[runs.NAME\]"):
+        load_config("quickstart")
+
+
+def test_set_takes_toml_values_and_bare_names():
+    config = with_set("train.epochs=4", "transport=plain", 'leads=["mlii", "v1"]', "train.learning_rate = 1")
+    assert (config.train.epochs, config.train.learning_rate, config.leads) == (4, 1.0, ["II", "V1"])
+    assert [layer.name for layer in config.transport] == ["plain"]
+
+
+def test_a_change_of_plugin_keeps_only_the_shared_options():
+    config = with_set("partitioner.sites=3", "partitioner.spread=2", "partitioner=dirichlet")
+    assert config.partitioner.table() == {"name": "dirichlet", "sites": 3, "alpha": 0.5}
+    assert with_set("model.width=8", "model=compact").model.width == 8
+
+
+def test_data_takes_a_name_or_a_path():
+    assert load_config("quickstart", data="mitdb").dataset.name == "mitdb"
+    Path("ecgs").mkdir()
+    with pytest.raises(EcgfedError, match="no dataset recognises"):
+        load_config("quickstart", data="ecgs/../..")
+    Path("ecgs/100.hea").touch()
+    assert load_config("quickstart", data="ecgs").dataset.path == str(Path("ecgs").resolve())
+    with pytest.raises(EcgfedError, match="Did you mean 'mitdb'"):
+        load_config("quickstart", data="mitbd")
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("round=3", "round: no such key. Did you mean 'rounds'?"),
+        ("modle=compact", "Did you mean 'model'?"),
+        ("epochs=3", "Did you mean 'train.epochs'?"),
+        ("sites=3", "Did you mean 'partitioner.sites'?"),
+        ("train.epoch=3", "train.epoch: no such key. Did you mean 'epochs'?"),
+        ("model=compcat", "no model is called 'compcat'. Did you mean 'compact'?"),
+        ("model.widht=3", "model.widht: 'compact' has no such option. Did you mean 'width'?"),
+        ("aggregator.suspension.patiense=2", "Did you mean 'patience'?"),
+        ("transport=rsa", "Did you mean 'rsa4096'?"),
+        ("transport=[]", 'say "plain"'),
+        ('transport=["plain", "plain"]', "listed twice"),
+        ("split.by=patients", "Did you mean 'patient'?"),
+        ("split=beat", "split.by"),
+        ("split.named=ds1-ds2", "dataset 'simulated' has no split"),
+        ("split.test=0.95", "add up to less than 1"),
+        ("rounds=-1", "rounds: this should be greater than or equal to 0, not -1"),
+        ("rounds=true", "valid integer"),
+        ("train.learning_rate=nan", "finite"),
+        ("train.schedule=step", "needs milestones"),
+        ('leads=["II", "MLII"]', "named twice"),
+        ("leads=[II]", "Quote each string"),
+        ("rounds", "KEY=VALUE"),
+        ("extends=mitdb", "cannot change extends"),
+        (
+            "explainer=attention",
+            "explainer 'attention' needs attention weights, which model 'compact' does not",
+        ),
+    ],
+)
+def test_a_mistake_is_named_with_its_way_out(setting, message):
+    with pytest.raises(EcgfedError) as error:
+        with_set(setting)
+    assert message in str(error.value)
+
+
+def test_every_mistake_is_listed_at_once():
+    with pytest.raises(EcgfedError) as error:
+        with_set("round=3", "loss=focall", "filter.lo=1")
+    assert len(str(error.value).splitlines()) == 4
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"rounds = ", "run.toml is not valid TOML"),
+        ("rounds = 1".encode("utf-16"), "Save it as UTF-8"),
+        (b"#" * 2_000_000, "too large"),
+        (b"a = " + b"[" * 50_000, "not valid TOML"),
+        (b'extends = "quikstart"', "Did you mean 'quickstart'"),
+        (b"format = 2", "Upgrade ecgfed"),
+    ],
+    ids=range(6),
+)
+def test_an_unreadable_file_is_named(content, message):
+    Path("run.toml").write_bytes(content)
+    with pytest.raises(EcgfedError, match=message):
+        load_config("run.toml")
+
+
+def test_a_file_from_notepad_reads_the_same():
+    Path("run.toml").write_bytes(b'\xef\xbb\xbfrounds = 4\r\nloss = "focal"\r\n')
+    assert load_config("run.toml") == load_config({"rounds": 4, "loss": "focal"})
+
+
+WORDS = st.sampled_from(
+    [
+        *Settings.model_fields,
+        *CATALOG.plugins,
+        "name",
+        "extends",
+        "sites",
+        "by",
+        "records",
+        "mitdb",
+        "plain",
+        "",
+    ]
+)
+VALUES = st.recursive(
+    WORDS | st.integers(-2, 5) | st.floats() | st.booleans(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=3),
+    max_leaves=6,
+)
+
+
+@given(st.dictionaries(WORDS, VALUES, max_size=3), st.dictionaries(WORDS, VALUES, max_size=2))
+def test_any_tables_give_a_config_or_a_clear_error(table, overrides):
+    try:
+        config = load_config(table, overrides=overrides, catalog=CATALOG)
+    except EcgfedError as error:
+        assert len(str(error)) > 10
+    else:
+        assert load_config(config.table(), catalog=CATALOG).table() == config.table()

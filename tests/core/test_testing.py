@@ -1,0 +1,126 @@
+"""Each suite must fail on a plugin that breaks its contract."""
+
+import inspect
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from ecgfed_core import testing
+from ecgfed_core.catalog import CONTRACTS
+from ecgfed_core.contracts import (
+    SERVER,
+    Aggregator,
+    Envelope,
+    Explainer,
+    Filter,
+    Loss,
+    Model,
+    Partitioner,
+    Transport,
+)
+from ecgfed_plugins.dataset.simulated import Simulated
+from ecgfed_plugins.model.compact import Compact
+from ecgfed_plugins.privacy.none import NoPrivacy
+from ecgfed_plugins.runtime.local import Local
+from ecgfed_plugins.segmenter.annotation import Annotation
+
+
+class Microvolts(Simulated):
+    def read(self, source):
+        recording = super().read(source)
+        return replace(recording, signal=recording.signal * 1000)
+
+
+class Delays(Filter):
+    def apply(self, signal, rate):
+        return np.roll(signal, 3, 1)
+
+
+class OffCentre(Annotation):
+    def segment(self, recording):
+        return replace(super().segment(recording), peak=self.before + 1)
+
+
+class Unseeded(Partitioner):
+    def deal(self, counts, rng):
+        return np.random.default_rng().permutation(len(counts)) % self.sites
+
+
+class MixesExamples(Model):
+    def build(self, shape):
+        size = len(shape.leads) * shape.samples
+        norm = torch.nn.BatchNorm1d(size, track_running_stats=False)
+        return torch.nn.Sequential(torch.nn.Flatten(), norm, torch.nn.Linear(size, len(shape.classes)))
+
+
+class Averages(Loss):
+    def build(self, class_counts):
+        return torch.nn.CrossEntropyLoss()
+
+
+class Leaks(NoPrivacy):
+    def guard(self, plan, ledger):
+        guard = super().guard(plan, ledger)
+        guard.releases_training_statistics = False
+        return guard
+
+
+class Sums(Aggregator):
+    def combine(self, updates, weights):
+        return np.sum(updates, 0)
+
+
+class Reverser(Envelope):
+    def seal(self, payload, address):
+        return payload[::-1]
+
+    unseal = seal
+
+
+class Unsigned(Transport):
+    def envelope(self, party, keys):
+        return Reverser()
+
+
+class IgnoresTheNetwork(Explainer):
+    def explain(self, network, inputs, targets):
+        return torch.ones_like(inputs[0]) / np.prod(inputs[0].shape[1:])
+
+
+class LosesASite(Local):
+    @contextmanager
+    def start(self, job):
+        with super().start(job) as fleet:
+            yield replace(fleet, nodes=dict(list(fleet.nodes.items())[1:]))
+
+
+BROKEN = [
+    (Microvolts(patients=1), "test_recordings_are_millivolts_by_lead_and_repeatable"),
+    (Delays(), "test_does_not_move_the_signal_in_time"),
+    (OffCentre(), "test_windows_are_the_signal_round_each_peak"),
+    (Unseeded(), "test_the_deal_follows_from_the_generator"),
+    (MixesExamples(), "test_a_prediction_does_not_depend_on_the_batch"),
+    (Averages(), "test_gives_each_example_its_own_loss"),
+    (Leaks(), "test_releases_what_it_says"),
+    (Sums(), "test_sites_that_agree_get_their_way"),
+    (Unsigned(), "test_an_envelope_opens_once_and_only_as_it_was_sealed"),
+    (IgnoresTheNetwork(), "test_is_repeatable_and_depends_on_the_network"),
+    (LosesASite(workers=1), "test_gives_the_same_model_as_the_default_runtime_and_leaves_no_process"),
+]
+
+
+def test_every_hook_point_has_a_broken_plugin():
+    assert [plugin.hook_point for plugin, _ in BROKEN] == list(CONTRACTS)
+
+
+@pytest.mark.parametrize(("plugin", "check"), BROKEN, ids=list(CONTRACTS))
+def test_the_suite_fails(plugin, check, tmp_path):
+    suite = getattr(testing, f"{plugin.hook_point.title()}Suite")()
+    suite.plugin, suite.model = plugin, Compact()
+    fixtures = {"tmp_path": tmp_path, "keys": dict.fromkeys([SERVER, "a"], tmp_path)}
+    method = getattr(suite, check)
+    with pytest.raises((AssertionError, pytest.fail.Exception)):
+        method(*(fixtures[name] for name in inspect.signature(method).parameters))

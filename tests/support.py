@@ -1,0 +1,45 @@
+import csv
+from types import SimpleNamespace
+
+from ecgfed_core import hookimpl, run
+from ecgfed_core.catalog import CONTRACTS, HOOKS
+from ecgfed_core.observer import Observer
+from ecgfed_core.storage import load_arrays
+
+TINY = {
+    "rounds": 3,
+    "dataset": {"name": "simulated", "patients": 24, "seconds": 40},
+    "partitioner": {"name": "iid", "sites": 3},
+    "model": {"name": "compact", "width": 8, "hidden": 16},
+    "train": {"learning_rate": 0.01, "precision": "fp32"},
+    "transport": "plain",
+    "runtime": {"workers": 1},
+}
+
+
+def train(spec, overrides=None, **arguments):
+    return run(spec, overrides=overrides, **{"observer": Observer(), **arguments})
+
+
+def hooks_for(*plugins):
+    """Objects that register these plugin classes, for `plugins=`."""
+
+    def hooks(plugin):
+        return SimpleNamespace(
+            **{HOOKS[CONTRACTS[plugin.hook_point]]: hookimpl(lambda register: register(plugin))}
+        )
+
+    return [hooks(plugin) for plugin in plugins]
+
+
+def history(result, site=None):
+    with (result.folder / "history.csv").open() as file:
+        return [row for row in csv.DictReader(file) if site in (None, row["site"])]
+
+
+def model_bytes(result):
+    return (result.folder / "model.safetensors").read_bytes()
+
+
+def stored_weights(path):
+    return load_arrays(path)[0]["weights"]
