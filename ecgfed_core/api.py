@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from ecgfed_core.catalog import Catalog
 from ecgfed_core.config import RunConfig
 from ecgfed_core.console import showing_progress
 from ecgfed_core.contracts import Job
+from ecgfed_core.errors import EcgfedError
 from ecgfed_core.observer import Observer
 from ecgfed_core.runfile import RunSpec, load_config
 from ecgfed_core.runfolder import RunFolder, choose_folder
@@ -41,11 +43,23 @@ def run(
     a plain `Observer()` is silent.
     """
     config = load_config(spec, data=data, overrides=overrides, catalog=Catalog(plugins))
+    check_installed(config)
     folder = RunFolder(Path(out).expanduser()) if out is not None else choose_folder(spec, config, resume)
     with folder.claim(config, resume), nullcontext(observer) if observer else showing_progress() as watcher:
         if not folder.metrics.exists():
             _train(Job(config, folder, watcher))
     return Result(folder.path, config, folder.read_metrics())
+
+
+def check_installed(config: RunConfig) -> None:
+    """Apart from validation, since reading a finished run needs none of the extras that trained it."""
+    for plugin in config.plugins:
+        for module, extra in plugin.extras.items():
+            if find_spec(module) is None:
+                raise EcgfedError(
+                    f"{plugin.title} needs the '{extra}' extra. "
+                    f"In the ecgfed checkout, run: pip install '.[{extra}]' (or anywhere: pip install {module})"
+                )
 
 
 def _train(job: Job) -> None:

@@ -89,6 +89,11 @@ def figure(value: float | None) -> str:
     return "n/a" if value is None else f"{value:.3f}"
 
 
+def describe_privacy(privacy: Mapping[str, Any]) -> str:
+    void = "" if privacy["guaranteed"] else ", with no guarantee"
+    return f"epsilon {privacy['epsilon']:.3f} per {privacy['unit']}, delta {privacy['delta']:g}{void}"
+
+
 def print_metrics(metrics: Mapping[str, Any]) -> None:
     console, test = terminal(), metrics["test"]
     origin = "simulated " if metrics["simulated_data"] else ""
@@ -108,8 +113,6 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
                 f"{name} was suspended in {len(rounds)} round(s); history.csv says why.", style="yellow"
             )
     if privacy := metrics["privacy"]:
-        console.print(
-            f"Privacy: epsilon {privacy['epsilon']:.3f} per {privacy['unit']}, delta {privacy['delta']:g}"
-        )
+        console.print(f"Privacy: {describe_privacy(privacy)}")
     for note in metrics["notes"]:
         console.print(note, style="yellow")

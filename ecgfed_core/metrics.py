@@ -84,9 +84,13 @@ def ranking_error(scores: Floats, labels: Integers) -> float:
     return float(np.mean(errors))
 
 
+def log_odds(logits: np.ndarray, label: int) -> np.ndarray:
+    odds: np.ndarray = logits[:, label] - np.logaddexp.reduce(np.delete(logits, label, 1), axis=1)
+    return odds
+
+
 def _histogram(logits: np.ndarray, labels: Integers, label: int) -> Integers:
-    log_odds = logits[:, label] - np.logaddexp.reduce(np.delete(logits, label, 1), axis=1)
-    bins = np.clip((log_odds / LOG_ODDS_RANGE + 1) * BINS / 2, 0, BINS - 1).astype(np.int64)
+    bins = np.clip((log_odds(logits, label) / LOG_ODDS_RANGE + 1) * BINS / 2, 0, BINS - 1).astype(np.int64)
     return np.bincount((labels == label) * BINS + bins, minlength=2 * BINS).reshape(2, BINS)
 
 

@@ -29,11 +29,17 @@ def load_config(
     catalog: Catalog | None = None,
 ) -> RunConfig:
     """Resolve and validate a run: a registry name, a run file, a run folder or a mapping."""
-    catalog = catalog or Catalog()
-    table, origin = resolve(spec)
+    return apply_changes(*resolve(spec), data, overrides or {}, catalog or Catalog())
+
+
+def apply_changes(
+    table: Table, origin: str, data: str | Path | None, overrides: Mapping[str, Any], catalog: Catalog
+) -> RunConfig:
+    if "sweep" in table:
+        raise EcgfedError(f"{origin} is a grid of runs. Start it with `ecgfed sweep`.")
     if data is not None:
         table = merge(table, {"dataset": _dataset_for(str(data), catalog)})
-    for key, value in (overrides or {}).items():
+    for key, value in overrides.items():
         table = override(table, key, value)
     return validate(table, catalog, origin)
 

@@ -92,9 +92,8 @@ class RunFolder:
 
     def differences(self, config: RunConfig) -> list[str]:
         """The keys in which `config` is not the run that this folder holds."""
-        stored, wanted = (dict(flatten(table)) for table in (read_toml(self.config), config.table()))
-        keys = (key for key in stored | wanted if key.partition(".")[0] not in (*STAMPS, *_FREE_ON_RESUME))
-        return [key for key in keys if stored.get(key) != wanted.get(key)]
+        stored, wanted = essentials(read_toml(self.config)), essentials(config.table())
+        return [key for key in stored | wanted if stored.get(key) != wanted.get(key)]
 
     def _check(self, config: RunConfig, resume: bool) -> None:
         if self.config.exists():
@@ -128,6 +127,13 @@ def choose_folder(spec: RunSpec, config: RunConfig, resume: bool) -> RunFolder:
     stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
     paths = (RUNS / (f"{stem}-{attempt}" if attempt > 1 else stem) for attempt in count(1))
     return RunFolder(next(path for path in paths if not path.exists()))
+
+
+def essentials(table: Mapping[str, Any]) -> dict[str, Any]:
+    """By dotted key, the settings of a resolved run that bear on its result."""
+    kept = {key: value for key, value in table.items() if key not in (*STAMPS, *_FREE_ON_RESUME)}
+    layers = {layer["name"]: {k: v for k, v in layer.items() if k != "name"} for layer in kept["transport"]}
+    return dict(flatten(kept | {"transport": layers})) | {"transport": list(layers)}
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

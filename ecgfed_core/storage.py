@@ -1,10 +1,12 @@
 """Where files live, and how they are written so that a crash leaves the old file or the new one."""
 
+import csv
 import hashlib
+import io
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -56,6 +58,19 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 def write_file(path: Path, content: bytes) -> None:
     with replacing(path) as file:
         file.write(content)
+
+
+def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(cell, row) for row in rows)
+    write_file(path, text.getvalue().encode())
+
+
+def cell(value: object) -> object:
+    """A value for a CSV file, in which text can never be taken for a spreadsheet formula."""
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
 
 
 def save_arrays(path: Path, arrays: Mapping[str, NDArray[Any]], notes: Mapping[str, Any]) -> None:

@@ -14,16 +14,12 @@ from rich.table import Table
 
 from ecgfed_core import api
 from ecgfed_core.catalog import CONTRACTS, Catalog
+from ecgfed_core.cli.options import Data, Overrides
 from ecgfed_core.console import print_metrics, terminal
 from ecgfed_core.errors import EcgfedError, did_you_mean
 from ecgfed_core.runfile import Registry, parse_overrides
 from ecgfed_core.storage import cache_home
 from ecgfed_core.validation import option_fields
-
-Data = Annotated[str | None, typer.Option(metavar="NAME_OR_PATH", help="Use this dataset instead.")]
-Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key, as in train.epochs=2.")
-]
 
 
 def run(

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -43,8 +43,10 @@ class Aggregator(Plugin):
 
     def select(self, sites: Sequence[str], rng: np.random.Generator) -> list[str]:
         """At the server: which of the sites in good standing train this round."""
-        count = max(1, round(self.fraction * len(sites)))
-        return [sites[index] for index in sorted(rng.permutation(len(sites))[:count])]
+        return [sites[index] for index in sorted(rng.permutation(len(sites))[: self.how_many(len(sites))])]
+
+    def how_many(self, sites: int) -> int:
+        return max(1, round(self.fraction * sites))
 
     def weight(self, size: int) -> float:
         """How much a site of this public size counts."""
@@ -91,8 +93,8 @@ class Codec(ABC):
     fewest_sites = 3
 
     @abstractmethod
-    def encode(self, update: Floats) -> bytes:
-        """At a site. The update is already scaled by the site's share, and shares sum to at most one."""
+    def encode(self, update: Floats, share: float) -> bytes:
+        """At a site: its update times its share. The shares of a round sum to at most one."""
 
     @abstractmethod
     def accepts(self, encoded: bytes, size: int) -> bool:
@@ -111,6 +113,8 @@ class Transport(Plugin):
     """Brings an envelope, a codec, both or neither. `keys` is a party's own folder."""
 
     hook_point = "transport"
+    # Whether it has an envelope that only the recipient can open.
+    seals: ClassVar[bool] = False
 
     def provision(self, keys: Mapping[str, Path]) -> None:
         """Write into the folder of each party (`SERVER` and the sites) what it alone should hold."""

@@ -41,7 +41,7 @@ class Model(Plugin):
         """A network from `inputs` to (batch, classes) logits, drawing randomness from PyTorch alone.
 
         If the model offers `ATTENTION`, the network's `attention` takes the same inputs and gives
-        (batch, samples) weights that sum to one.
+        (batch, samples) weights that sum to one. docs/privacy.md names two ways to speed up DP-SGD.
         """
 
     def gains_from_bf16(self, device: str, batch_size: int) -> bool:

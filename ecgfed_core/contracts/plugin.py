@@ -37,6 +37,8 @@ class Plugin(Options):
 
     hook_point: ClassVar[str]
     name: ClassVar[str]
+    # Optional modules that a run needs, each with the extra of ecgfed that installs it.
+    extras: ClassVar[Mapping[str, str]] = {}
 
     def needs(self) -> Mapping[Capability, str]:
         """What the run must have, each with a sentence on the way out where it does not."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -61,6 +61,7 @@ class Spend(Options):
     noise_multiplier: float
     sample_rate: float
     steps: int
+    accountant: str
     guaranteed: bool
 
 
@@ -92,6 +93,10 @@ class Guard(ABC):
 
 class Privacy(Plugin):
     hook_point = "privacy"
+
+    def doubts(self, sizes: Sequence[int]) -> Iterable[str]:
+        """What to tell the user before training, once the sites' public sizes are known."""
+        return ()
 
     @abstractmethod
     def guard(self, plan: Plan, ledger: dict[str, Any]) -> Guard:

@@ -46,7 +46,8 @@ class Cohort:
         if (folder / SIGNAL).stat().st_size != 4 * np.prod(size):
             raise EcgfedError(f"{folder / SIGNAL} is damaged. Run `ecgfed cache --clear`.")
         signal = np.asarray(np.memmap(folder / SIGNAL, np.float32, "r", shape=size))
-        return cls(folder, shape, signal=signal, **(facts | arrays))
+        facts.update(arrays)
+        return cls(folder, shape, signal=signal, **facts)
 
 
 def write_cohort(

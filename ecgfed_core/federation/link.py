@@ -15,8 +15,8 @@ class ClearCodec(Codec):
 
     fewest_sites = 1
 
-    def encode(self, update: Floats) -> bytes:
-        return update.astype("<f4", copy=False).tobytes()
+    def encode(self, update: Floats, share: float = 1.0) -> bytes:
+        return (update * share).astype("<f4", copy=False).tobytes()
 
     def accepts(self, encoded: bytes, size: int) -> bool:
         return len(encoded) == 4 * size and bool(np.isfinite(self.decode(encoded, size)).all())

@@ -1,7 +1,5 @@
 """What the server writes down: its checkpoint, `history.csv` and `metrics.json`."""
 
-import csv
-import io
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,7 +13,7 @@ from ecgfed_core.errors import EcgfedError
 from ecgfed_core.federation.messages import Introduction
 from ecgfed_core.federation.suspension import Standing
 from ecgfed_core.metrics import Tally
-from ecgfed_core.storage import FORMAT, check_format, write_file
+from ecgfed_core.storage import FORMAT, check_format, write_csv, write_file
 
 EVERYONE = "all"
 Status = Literal["trained", "idle", "suspended", "rejected", "withheld", "missed", "combined", "skipped"]
@@ -57,6 +55,7 @@ class Checkpoint(BaseModel):
     round: int = 0
     weights: int
     members: dict[str, Member]
+    doubts: list[str] = []
     history: list[Row] = []
     seconds: float = 0.0
 
@@ -71,18 +70,7 @@ class Checkpoint(BaseModel):
 
 
 def write_history(path: Path, rows: list[Row]) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(Row.model_fields)
-    writer.writerows([cell(value) for _, value in row] for row in rows)
-    write_file(path, text.getvalue().encode())
-
-
-def cell(value: object) -> object:
-    """A value for a CSV file, in which text can never be taken for a spreadsheet formula."""
-    if isinstance(value, float):
-        return f"{value:.6g}"
-    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+    write_csv(path, [list(Row.model_fields), *([value for _, value in row] for row in rows)])
 
 
 def write_metrics(
@@ -128,7 +116,7 @@ def write_metrics(
             "upload_bytes": sum(row.bytes_up for row in totals),
             "download_bytes": sum(row.bytes_down for row in totals),
         },
-        "notes": config.notes(),
+        "notes": config.notes() + state.doubts,
         "seconds": state.seconds,
     }
     write_file(path, json.dumps(metrics, indent=1, allow_nan=False).encode())
@@ -139,5 +127,5 @@ def _privacy(spent: Mapping[str, Spend]) -> dict[str, Any] | None:
     if not spent:
         return None
     worst = max(spent.values(), key=lambda spend: spend.epsilon)
-    summary = worst.model_dump(include={"epsilon", "delta", "unit", "guaranteed"})
+    summary = worst.model_dump(include={"epsilon", "delta", "unit", "accountant", "guaranteed"})
     return summary | {"sites": {name: spend.model_dump() for name, spend in spent.items()}}

@@ -42,6 +42,8 @@ class Server:
             )
 
     def run(self) -> None:
+        for doubt in self.state.doubts:
+            self.observer.note(doubt)
         if self.state.round:
             self.observer.note(f"Resuming {self.folder.path} after round {self.state.round}.")
         while self.state.round < self.config.rounds:
@@ -66,7 +68,8 @@ class Server:
                     )
         weights = read_weights(build_network(self.config.model, shape, derive_seed(self.config.seed, "init")))
         self.log.add(Change(round=0, payload=ClearCodec().encode(weights)))
-        return Checkpoint(weights=len(weights), members=members)
+        doubts = self.config.privacy.doubts([member.introduction.size for member in members.values()])
+        return Checkpoint(weights=len(weights), members=members, doubts=list(doubts))
 
     def _round(self, number: int) -> None:
         started, aggregator = time.monotonic(), self.config.aggregator
@@ -192,7 +195,7 @@ class Server:
             codec.decode(update, self.state.weights) / np.float32(shares[s]) for s, update in updates.items()
         ]
         combined = self.config.aggregator.combine(plain, [shares[site] for site in updates])
-        return Change(round=number, payload=codec.encode(combined))
+        return Change(round=number, payload=codec.encode(combined, 1.0))
 
     def _save(self) -> None:
         """The checkpoint commits a round; no party applies a change before it."""

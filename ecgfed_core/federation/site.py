@@ -1,7 +1,7 @@
 """A site: it holds beats, follows the global model, trains when asked and releases what its guard allows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from math import isfinite
 from pathlib import Path
@@ -19,6 +19,7 @@ from ecgfed_core.data.recording import Floats, Integers
 from ecgfed_core.data.split import Holding
 from ecgfed_core.errors import EcgfedError, RefusedMessageError
 from ecgfed_core.federation.link import Link
+from ecgfed_core.federation.memory import MEMORY, Memory
 from ecgfed_core.federation.messages import Health, Hello, Instruction, Introduction, Report
 from ecgfed_core.federation.replica import Replica
 from ecgfed_core.learning.hardware import Hardware
@@ -29,34 +30,6 @@ from ecgfed_core.learning.weights import build_network, read_weights, write_weig
 from ecgfed_core.metrics import Tally
 from ecgfed_core.runfolder import MODEL
 from ecgfed_core.seeds import derive_seed, stream
-from ecgfed_core.storage import load_arrays, save_arrays
-
-MEMORY = "local.safetensors"
-
-
-@dataclass
-class Memory:
-    """What a site has computed from its training data, and the ledger that pays for it.
-
-    They are one file, saved before a reply leaves. A repeated request is answered from it, so a
-    crash neither hides a release from the ledger nor spends the budget twice.
-    """
-
-    data: str
-    class_counts: list[float] | None = None
-    round: int = 0
-    train_loss: float | None = None
-    ledger: dict[str, Any] = field(default_factory=dict)
-    weights: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
-
-    @classmethod
-    def load(cls, path: Path) -> "Memory":
-        arrays, notes = load_arrays(path)
-        return cls(**notes, weights=arrays["weights"])
-
-    def save(self, path: Path) -> None:
-        notes = dict(vars(self))
-        save_arrays(path, {"weights": notes.pop("weights")}, notes)
 
 
 @dataclass
@@ -127,9 +100,12 @@ class Site:
                 report["withheld"] = "privacy budget is spent"
             else:
                 self._train(network, number, instruction, memory, guard)
-                update = (memory.weights - replica.weights) * np.float32(instruction.share)
+                update = memory.weights - replica.weights
                 if np.isfinite(update).all():
-                    report |= {"update": self._link.codec.encode(update), "train_loss": memory.train_loss}
+                    report |= {
+                        "update": self._link.codec.encode(update, instruction.share),
+                        "train_loss": memory.train_loss,
+                    }
                     if health and unseen:
                         health = health.model_copy(update={"local_skill": unseen.measure(network).skill})
                 else:

@@ -54,5 +54,5 @@ class Hardware:
 def has_bf16(device: str) -> bool:
     """Whether bf16 is in the hardware; emulated, it is slower than fp32."""
     if device == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())

@@ -89,14 +89,16 @@ class TransportSuite(PluginSuite):
         links = self._links(keys)
         for size in (1, 10_001):
             updates = _updates(size)
-            encoded = [links[site].codec.encode(update) for site, update in zip(SITES, updates, strict=True)]
+            encoded = [
+                links[site].codec.encode(update, 0.25) for site, update in zip(SITES, updates, strict=True)
+            ]
             assert all(links[SERVER].codec.accepts(part, size) for part in encoded)
             total = links["c"].codec.decode(links[SERVER].codec.add(encoded), size)
-            np.testing.assert_allclose(total, np.sum(updates, 0), atol=self.tolerance)
+            np.testing.assert_allclose(total, np.sum(updates, 0) / 4, atol=self.tolerance)
 
     def test_a_misshapen_update_is_not_accepted(self, keys: dict[str, Path]) -> None:
         links = self._links(keys)
-        encoded = links["a"].codec.encode(_updates(100)[0])
+        encoded = links["a"].codec.encode(_updates(100)[0], 1.0)
         for damaged, size in ((b"", 100), (encoded[:-5], 100), (encoded, 101)):
             assert not links[SERVER].codec.accepts(damaged, size)
 
@@ -105,7 +107,7 @@ class TransportSuite(PluginSuite):
 
     def test_an_envelope_opens_once_and_only_as_it_was_sealed(self, keys: dict[str, Path]) -> None:
         sender, recipient = (self.plugin.envelope(party, keys[party]) for party in ("a", SERVER))
-        assert (sender is None) == (recipient is None)
+        assert (sender is not None) == (recipient is not None) == self.plugin.seals
         if sender and recipient:
             address = Address("run", 3, "a", SERVER)
             sealed = sender.seal(b"an update" * 20, address)

@@ -4,7 +4,10 @@ from collections.abc import Callable
 
 from ecgfed_core import hookimpl
 from ecgfed_plugins.aggregator.fedavg import FedAvg
+from ecgfed_plugins.command.audit import audit
+from ecgfed_plugins.command.compare import compare
 from ecgfed_plugins.command.explain import explain
+from ecgfed_plugins.command.sweep import sweep
 from ecgfed_plugins.dataset.mitdb import Mitdb
 from ecgfed_plugins.dataset.simulated import Simulated
 from ecgfed_plugins.explainer.attention import Attention
@@ -20,10 +23,12 @@ from ecgfed_plugins.partitioner.dirichlet import Dirichlet
 from ecgfed_plugins.partitioner.iid import Iid
 from ecgfed_plugins.partitioner.label_skew import LabelSkew
 from ecgfed_plugins.privacy.none import NoPrivacy
+from ecgfed_plugins.privacy.opacus import Opacus
 from ecgfed_plugins.runtime.local import Local
 from ecgfed_plugins.segmenter.annotation import Annotation
 from ecgfed_plugins.transport.plain import Plain
 from ecgfed_plugins.transport.rsa4096 import Rsa4096
+from ecgfed_plugins.transport.tenseal import Tenseal
 
 Register = Callable[[object], None]
 
@@ -65,7 +70,7 @@ def register_losses(register: Register) -> None:
 
 @hookimpl
 def register_privacy(register: Register) -> None:
-    _each(register, NoPrivacy)
+    _each(register, NoPrivacy, Opacus)
 
 
 @hookimpl
@@ -75,7 +80,7 @@ def register_aggregators(register: Register) -> None:
 
 @hookimpl
 def register_transports(register: Register) -> None:
-    _each(register, Plain, Rsa4096)
+    _each(register, Plain, Rsa4096, Tenseal)
 
 
 @hookimpl
@@ -90,4 +95,4 @@ def register_runtimes(register: Register) -> None:
 
 @hookimpl
 def register_commands(register: Register) -> None:
-    _each(register, explain)
+    _each(register, sweep, compare, explain, audit)

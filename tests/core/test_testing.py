@@ -81,6 +81,8 @@ class Reverser(Envelope):
 
 
 class Unsigned(Transport):
+    seals = True
+
     def envelope(self, party, keys):
         return Reverser()
 

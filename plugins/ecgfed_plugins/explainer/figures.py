@@ -15,10 +15,10 @@ from ecgfed_core import Catalog, EcgfedError, load_model
 from ecgfed_core.config import RunConfig, unmet_needs
 from ecgfed_core.contracts import Explainer, Shape
 from ecgfed_core.data.examples import Examples
-from ecgfed_core.data.pipeline import load_cohort
 from ecgfed_core.data.recording import Floats
-from ecgfed_core.data.split import deal_sites
 from ecgfed_core.observer import Observer
+from ecgfed_core.revisit import reopen_data
+from ecgfed_core.runfolder import RunFolder
 from ecgfed_core.seeds import stream
 
 BEATS_PER_CLASS = 3
@@ -33,8 +33,8 @@ def explain_run(
     model = load_model(run)
     config, classes = model.config, model.shape.classes
     explainer = _choose(config)
-    cohort = load_cohort(config, observer or Observer())
-    test = np.concatenate([holding.test for holding in deal_sites(cohort, config).values()])
+    cohort, held = reopen_data(RunFolder(Path(run)), config, observer or Observer())
+    test = held.test
     folder = Path(out or Path(run) / "explanations")
     folder.mkdir(parents=True, exist_ok=True)
     paths = []

@@ -8,6 +8,7 @@ class Rsa4096(Transport):
     """Each message under a fresh AES-256-GCM key, wrapped with RSA-4096-OAEP and signed with RSA-PSS."""
 
     name = "rsa4096"
+    seals = True
 
     def provision(self, keys: Mapping[str, Path]) -> None:
         from ecgfed_plugins.transport.rsa_envelope import write_keys

@@ -1,0 +1,82 @@
+"""A sweep: a run file with one or more `sweep` tables, each a grid of values to try."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from ecgfed_core import Catalog, EcgfedError, Result, run
+from ecgfed_core.api import check_installed
+from ecgfed_core.config import RunConfig
+from ecgfed_core.console import terminal
+from ecgfed_core.observer import Observer
+from ecgfed_core.runfile import apply_changes, resolve
+from ecgfed_core.runfolder import RUNS, essentials, flatten
+
+MOST_RUNS = 10_000
+
+
+def plan_sweep(
+    spec: str | Path, data: str | Path | None, overrides: Mapping[str, Any], catalog: Catalog
+) -> dict[str, RunConfig]:
+    """Every run by its folder's name, all validated before the first starts."""
+    table, origin = resolve(spec)
+    grids = table.pop("sweep", None)
+    grids = grids if isinstance(grids, list) else [grids]
+    if not grids or not all(isinstance(grid, dict) and grid for grid in grids):
+        raise EcgfedError(f"{origin} has no grid. Add a [sweep] table of lists, such as seed = [0, 1, 2].")
+    axes = [dict(flatten(grid)) for grid in grids]
+    for key, values in (item for grid in axes for item in grid.items()):
+        if not isinstance(values, list) or not values:
+            raise EcgfedError(f"{origin}: sweep.{key} must be a list of values to try.")
+    # What the command line fixes is no longer an axis.
+    axes = [{key: values for key, values in grid.items() if key not in overrides} for grid in axes]
+    if sum(prod(map(len, grid.values())) for grid in axes) > MOST_RUNS:
+        raise EcgfedError(f"{origin} asks for over {MOST_RUNS:,} runs. Try fewer values.")
+    runs: dict[str, tuple[str, RunConfig]] = {}
+    for grid in axes:
+        for values in product(*grid.values()):
+            cell = dict(zip(grid, values, strict=True))
+            label = "_".join(_words(cell))
+            config = apply_changes(table, f"{origin} at {label}", data, cell | dict(overrides), catalog)
+            check_installed(config)
+            # Named by its settings, so a changed sweep adds runs and never takes an old one for a new.
+            digest = hashlib.sha256(
+                json.dumps(essentials(config.table()), sort_keys=True).encode()
+            ).hexdigest()
+            runs.setdefault(digest, (f"{label[:80]}_{digest[:8]}".lstrip("_"), config))
+    return dict(runs.values())
+
+
+def _words(cell: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in flatten(cell):
+        text = "+".join(map(str, value)) if isinstance(value, list) else str(value)
+        named = isinstance(value, str | list)
+        yield re.sub(r"[^\w.+-]+", "", text if named else f"{key.rpartition('.')[2]}-{text}")
+
+
+def sweep_folder(spec: str | Path, out: str | Path | None) -> Path:
+    return Path(out) if out else RUNS / Path(spec).stem
+
+
+def sweep(
+    spec: str | Path,
+    *,
+    data: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    out: str | Path | None = None,
+    plugins: Iterable[object] = (),
+    observer: Observer | None = None,
+) -> list[Result]:
+    """Run every cell of a sweep into its own folder. Finished runs are kept, and a broken one resumed."""
+    plugins, results = list(plugins), []
+    runs = plan_sweep(spec, data, overrides or {}, Catalog(plugins))
+    for number, (name, config) in enumerate(runs.items(), 1):
+        (observer.note if observer else terminal(stderr=True).print)(f"Run {number} of {len(runs)}: {name}")
+        folder = sweep_folder(spec, out) / name
+        results.append(run(config.table(), out=folder, resume=True, plugins=plugins, observer=observer))
+    return results

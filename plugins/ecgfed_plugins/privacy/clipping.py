@@ -1,0 +1,170 @@
+"""The sum of clipped gradients, by the fastest route that a network allows.
+
+A unit is `group` examples in a row, and its gradient is their mean.
+"""
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+
+import torch
+from opacus import GradSampleModule
+from torch import Tensor, nn
+
+from ecgfed_core.errors import EcgfedError
+
+Losses = Callable[[Tensor], Tensor]
+Autocast = Callable[[], AbstractContextManager[Any]]
+# A GPU is bound by launches, not by its cache.
+GPU_FACTOR = 16
+
+
+class Clipper(ABC):
+    def __init__(self, network: nn.Module, group: int, clip: float, at_once: int) -> None:
+        self.network, self.group, self.clip = network, group, clip
+        self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        self.size = sum(parameter.numel() for parameter in self.parameters)
+        at_once *= GPU_FACTOR if self.parameters[0].is_cuda else 1
+        self.examples_at_once = max(1, at_once // group) * group
+
+    @abstractmethod
+    def add_to(self, total: Tensor, inputs: Sequence[Tensor], losses: Losses, autocast: Autocast) -> None:
+        """Add these units' clipped gradients to the flat `total`."""
+
+    def set_gradients(self, total: Tensor) -> None:
+        for parameter, part in self._parts(total).items():
+            parameter.grad = part
+
+    def _parts(self, total: Tensor) -> dict[Tensor, Tensor]:
+        parts = total.split([parameter.numel() for parameter in self.parameters])
+        return {
+            parameter: part.view_as(parameter) for parameter, part in zip(self.parameters, parts, strict=True)
+        }
+
+    def _factors(self, squares: Sequence[Tensor]) -> tuple[Tensor, bool]:
+        """What to scale each unit's summed gradient by, and whether all are finite. One that is not gets 0."""
+        norms = torch.stack(list(squares)).sum(0).clamp(min=0).sqrt()
+        factors = self.clip / norms.clamp(min=self.clip * self.group)
+        return factors.nan_to_num(0), bool(norms.isfinite().all())
+
+
+class RowClipper(Clipper):
+    """Works on each example's whole gradient, which `rows` gives for each parameter."""
+
+    def __init__(
+        self, network: nn.Module, group: int, clip: float, at_once: int, rows: Callable[..., list[Tensor]]
+    ) -> None:
+        super().__init__(network, group, clip, at_once)
+        self._rows = rows
+
+    def add_to(self, total: Tensor, inputs: Sequence[Tensor], losses: Losses, autocast: Autocast) -> None:
+        with autocast():
+            rows = [row.reshape(len(row), -1) for row in self._rows(inputs, losses)]
+        if self.group > 1:
+            rows = [row.unflatten(0, (-1, self.group)).sum(1, dtype=torch.float32) for row in rows]
+        # One parameter at a time is in fp32, which keeps the norms exact and the memory low.
+        factors, finite = self._factors([row.float().norm(dim=1).square() for row in rows])
+        for part in reversed(self._parts(total).values()):
+            row = rows.pop().float()
+            part.view(-1).addmv_((row if finite else row.nan_to_num()).T, factors)
+
+
+class LinearClipper(Clipper):
+    """For networks whose weights are all in `nn.Linear` layers, with the batch first.
+
+    A unit's gradient there is a product of the layer's inputs and output gradients, so its norm can
+    come from their two Gram matrices, without forming it (Goodfellow, 2015; Li et al., 2022).
+    """
+
+    def __init__(self, network: nn.Module, group: int, clip: float) -> None:
+        super().__init__(network, group, clip, at_once=256)
+        self._passes: dict[nn.Linear, list[tuple[Tensor, Tensor]]] = {}
+
+    def record(self, layer: nn.Linear, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+        self._passes.setdefault(layer, []).append((inputs[0].detach(), output))
+        return output.clone()  # The network may change it in place.
+
+    def add_to(self, total: Tensor, inputs: Sequence[Tensor], losses: Losses, autocast: Autocast) -> None:
+        with autocast():
+            logits = self.network(*inputs)
+        passes, self._passes, units = self._passes, {}, len(logits) // self.group
+        outputs = [output for calls in passes.values() for _, output in calls]
+        slopes = iter(torch.autograd.grad(losses(logits).sum(), outputs, materialize_grads=True))
+        sides = {
+            layer: (
+                _by_unit([read for read, _ in calls], units),
+                _by_unit([next(slopes) for _ in calls], units),
+            )
+            for layer, calls in passes.items()
+        }
+        formed = {
+            layer: slope.mT @ read for layer, (read, slope) in sides.items() if _cheaper_formed(read, slope)
+        }
+        squares = []
+        for layer, (read, slope) in sides.items():
+            if layer in formed:
+                squares.append(formed[layer].flatten(1).norm(dim=1).square())
+            else:
+                squares.append((_gram(read) * _gram(slope)).sum((1, 2)))
+            if layer.bias is not None:
+                squares.append(slope.sum(1).square().sum(1))
+        factors, finite = self._factors(squares)
+        tidy = (lambda tensor: tensor) if finite else torch.nan_to_num
+        parts = self._parts(total)
+        for layer, (read, slope) in sides.items():
+            if layer in formed:
+                parts[layer.weight].view(-1).addmv_(tidy(formed[layer]).flatten(1).T, factors)
+            else:
+                parts[layer.weight].addmm_(
+                    (tidy(slope) * factors[:, None, None]).flatten(0, 1).T, tidy(read).flatten(0, 1)
+                )
+            if layer.bias is not None:
+                parts[layer.bias].addmv_(tidy(slope.sum(1)).T, factors)
+
+
+def _by_unit(calls: Sequence[Tensor], units: int) -> Tensor:
+    """(units, positions, features) in fp32, over every call of a layer."""
+    parts = [call.float().reshape(units, -1, call.shape[-1]) for call in calls]
+    return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+
+
+def _cheaper_formed(read: Tensor, slope: Tensor) -> bool:
+    positions, inputs, outputs = *read.shape[1:], slope.shape[2]
+    return inputs * outputs < positions * (inputs + outputs)
+
+
+def _gram(rows: Tensor) -> Tensor:
+    return rows.square().sum(2, keepdim=True) if rows.shape[1] == 1 else rows @ rows.mT
+
+
+@contextmanager
+def clipper_for(network: Any, group: int, clip: float) -> Iterator[Clipper]:
+    """The network's own `example_gradients` if it has one, else the linear route, else Opacus's hooks."""
+    if any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in network.modules()):
+        raise EcgfedError(
+            "The model has BatchNorm, which mixes examples and cannot be private. Use GroupNorm."
+        )
+    with ExitStack() as undo:
+        if hasattr(network, "example_gradients"):
+            yield RowClipper(network, group, clip, network.examples_at_once, network.example_gradients)
+        elif getattr(network, "only_linear_weights", False):
+            clipper = LinearClipper(network, group, clip)
+            for layer in network.modules():
+                if isinstance(layer, nn.Linear):
+                    undo.enter_context(layer.register_forward_hook(clipper.record))
+            yield clipper
+        else:
+            hooked = GradSampleModule(network, loss_reduction="sum")
+            undo.callback(hooked.to_standard_module)
+            yield RowClipper(network, group, clip, 16, lambda *arguments: _hooked_rows(hooked, *arguments))
+
+
+def _hooked_rows(hooked: Any, inputs: Sequence[Tensor], losses: Losses) -> list[Tensor]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Full backward hook is firing")
+        losses(hooked(*inputs)).sum().backward()
+    rows = [parameter.grad_sample for parameter in hooked.parameters() if parameter.requires_grad]
+    hooked.zero_grad(set_to_none=True)
+    return rows

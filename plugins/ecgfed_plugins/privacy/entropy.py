@@ -1,0 +1,29 @@
+"""Random numbers that an observer cannot predict from earlier ones: an AES-256 key stream."""
+
+import math
+
+import numpy as np
+import torch
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from numpy.typing import NDArray
+from torch import Tensor
+
+
+class Entropy:
+    def __init__(self, key: bytes) -> None:
+        self._stream = Cipher(algorithms.AES256(key), modes.CTR(bytes(16))).encryptor()
+
+    def integers(self, count: int) -> NDArray[np.int64]:
+        """Of 53 bits, which is what a float64 holds."""
+        return np.asarray(np.frombuffer(self._stream.update(bytes(8 * count)), "<i8") & (2**53 - 1), np.int64)
+
+    def uniform(self, count: int) -> NDArray[np.float64]:
+        """In [0, 1)."""
+        return self.integers(count).astype(np.float64) * 2.0**-53
+
+    def normal(self, count: int, device: torch.device | str = "cpu") -> Tensor:
+        """Box and Muller's transform. The radius is found in float64, so that the tails reach 8.5."""
+        radii, turns = torch.from_numpy(self.uniform(count + count % 2)).to(device).view(2, -1)
+        radius = radii.neg_().add_(1).log_().mul_(-2).float().sqrt_()
+        angle = turns.float().mul_(2 * math.pi)
+        return torch.cat([angle.cos().mul_(radius), angle.sin_().mul_(radius)])[:count]

@@ -1,0 +1,60 @@
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from math import sqrt
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
+
+from ecgfed_core.config import RunConfig
+from ecgfed_core.contracts import WHOLE_RECORD, Capability, Guard, Plan, Privacy
+
+# Noise falls with epsilon times the number of units, and sites' noises add in quadrature.
+# Below this much of that product, the compact model does little better than chance on simulated patients.
+LEAST_SIGNAL = 200
+
+
+class Opacus(Privacy):
+    """DP-SGD with one budget for the whole run, accounted at each site by Opacus (Abadi et al., 2016)."""
+
+    name = "opacus"
+    extras: ClassVar[Mapping[str, str]] = {"opacus": "dp"}
+
+    epsilon: float = Field(1.0, ge=0.05, le=1000, description="For the whole run, per unit.")
+    delta: float = Field(1e-5, ge=1e-12, le=0.1, description="Keep it below one over the number of units.")
+    unit: Literal["patient", "beat"] = Field(
+        "patient", description="What is protected; batch_size counts it."
+    )
+    clip: float = Field(1.0, gt=0, description="The largest norm of one unit's gradient.")
+    beats_per_patient: int = Field(16, ge=1, le=1024, description="Drawn for each patient's gradient.")
+    noise_multiplier: float | None = Field(
+        None, ge=0.1, le=1000, description="Use this noise, and stop when epsilon is spent; else calibrated."
+    )
+    repeatable_noise: bool = Field(False, description="Draw noise from the seed. This voids the guarantee.")
+
+    def rules_out(self) -> Collection[Capability]:
+        return {WHOLE_RECORD} if self.unit == "beat" else ()
+
+    def problems(self, config: RunConfig) -> Iterable[str]:
+        if self.unit == "patient" and config.split.by == "beat":
+            yield (
+                "a split by beat spreads a patient over sites and held-out sets, so it cannot protect "
+                'patients. Set split.by = "patient", or privacy.unit = "beat".'
+            )
+
+    def notes(self, config: RunConfig) -> Iterable[str]:
+        if self.repeatable_noise:
+            yield "The noise follows from the seed, so this run carries NO privacy guarantee."
+        elif self.unit == "beat":
+            yield "An epsilon per beat does not protect a patient, who has many beats."
+
+    def doubts(self, sizes: Sequence[int]) -> Iterable[str]:
+        if sum(sizes) * self.epsilon / sqrt(len(sizes)) < LEAST_SIGNAL:
+            needed = LEAST_SIGNAL * sqrt(len(sizes)) / self.epsilon
+            yield (
+                f"{sum(sizes)} training {self.unit}s are too few to learn much at epsilon {self.epsilon:g} per "
+                f"{self.unit}: it takes about {needed:.0f}. Add data, use fewer sites or raise privacy.epsilon."
+            )
+
+    def guard(self, plan: Plan, ledger: dict[str, Any]) -> Guard:
+        from ecgfed_plugins.privacy.dp_sgd import DpSgd
+
+        return DpSgd(plan, ledger, **self.model_dump())
