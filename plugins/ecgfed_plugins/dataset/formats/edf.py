@@ -1,0 +1,41 @@
+"""EDF and continuous EDF+."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from ecgfed_core.errors import UnusableRecordError
+from ecgfed_plugins.dataset.formats.channels import ecg_channels, split_label
+from ecgfed_plugins.dataset.formats.limits import BLOCK_VALUES, MAX_CHANNELS, check_limit, check_size
+from ecgfed_plugins.dataset.formats.stored import Stored, failing_as
+from ecgfed_plugins.dataset.formats.units import scale_of
+
+
+def read_edf(path: Path, limit: int | None) -> Stored:
+    import edfio
+
+    # edfio warns of a file that was cut short, and reads what is there; and of a channel without a range.
+    with failing_as("broken EDF file"), warnings.catch_warnings(action="ignore"):
+        edf = edfio.read_edf(path, header_encoding="latin-1")
+        check_limit(edf.num_signals, MAX_CHANNELS, "channels")
+        chosen = ecg_channels([split_label(channel.label)[0] for channel in edf.signals])
+        rate = max(edf.signals[index].sampling_frequency for index in chosen)
+        channels = [edf.signals[index] for index in chosen if edf.signals[index].sampling_frequency == rate]
+        length = edf.num_data_records * channels[0].samples_per_data_record
+        check_size(len(channels), length, rate)
+        if edf.reserved.startswith("EDF+D") and not edf.is_continuous:
+            raise UnusableRecordError("interrupted recording", "export each continuous part as a file")
+        length = min(length, limit or length)
+        signal = np.empty((len(channels), length), np.float32)
+        for lead, channel in zip(signal, channels, strict=True):
+            for start in range(0, length, BLOCK_VALUES):
+                stop = min(start + BLOCK_VALUES, length)
+                lead[start:stop] = channel.get_data_slice(start / rate, stop / rate)
+        scales = [
+            scale_of(channel.physical_dimension)
+            if channel.physical_min != channel.physical_max and channel.digital_min != channel.digital_max
+            else None
+            for channel in channels
+        ]
+    return Stored(signal, rate, [split_label(channel.label)[0] for channel in channels], scales)

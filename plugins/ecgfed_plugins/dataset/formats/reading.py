@@ -1,0 +1,67 @@
+"""One file, in any format, as a recording in millivolts."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from ecgfed_core.data.recording import Recording
+from ecgfed_core.errors import UnusableRecordError
+from ecgfed_plugins.dataset.formats.channels import name_leads
+from ecgfed_plugins.dataset.formats.edf import read_edf
+from ecgfed_plugins.dataset.formats.files import UNREADABLE, main_file, parts
+from ecgfed_plugins.dataset.formats.hints import Hints, NeedsOptionError
+from ecgfed_plugins.dataset.formats.limits import MAX_FILE_BYTES, MAX_RATE, MIN_RATE, check_limit, check_size
+from ecgfed_plugins.dataset.formats.stored import Stored
+from ecgfed_plugins.dataset.formats.text import read_text
+from ecgfed_plugins.dataset.formats.units import to_millivolts
+from ecgfed_plugins.dataset.formats.wfdb_record import read_wfdb
+
+
+def read_recording(path: Path, hints: Hints | None = None, *, limit: int | None = None) -> Recording:
+    """The ECG leads of a file at its own rate; with `limit`, about that many samples and no annotations.
+
+    Raises `UnusableRecordError` for a file that no option can mend, and otherwise `NeedsOptionError`.
+    """
+    hints = hints or Hints()
+    # Overflow in a file of nonsense ends as gaps or as an implausible amplitude.
+    with np.errstate(all="ignore"):
+        stored = _read(path, limit)
+        if not stored.signal.size:
+            raise UnusableRecordError("no samples")
+        rate = _rate(path, stored.rate, hints.rate)
+        check_size(len(stored.signal), stored.signal.shape[1], rate)
+        signal = to_millivolts(path, stored, rate, hints.units)
+        return Recording(signal, rate, name_leads(path, stored, hints.leads), stored.annotations)
+
+
+def _read(path: Path, limit: int | None) -> Stored:
+    try:
+        path = main_file(path)
+        if not path.is_file():
+            raise UnusableRecordError("missing file", str(path))
+        if not path.stat().st_size:
+            raise UnusableRecordError("empty file")
+        if (suffix := path.suffix.lower()) in UNREADABLE:
+            advice = (
+                "its WFDB header (.hea) is missing"
+                if suffix in (".dat", ".mat")
+                else "export it as CSV or EDF"
+            )
+            raise UnusableRecordError("unsupported format", advice)
+        for part in filter(os.path.isfile, parts(path)):
+            check_limit(part.stat().st_size, MAX_FILE_BYTES, "bytes")
+        return {".hea": read_wfdb, ".edf": read_edf}.get(suffix, read_text)(path, limit)
+    except OSError as error:
+        raise UnusableRecordError("unreadable file", error.strerror or "") from None
+    except MemoryError:
+        raise UnusableRecordError("too large", "it does not fit in memory. Split it") from None
+
+
+def _rate(path: Path, stated: float | None, given: float | None) -> float:
+    for rate in (stated, given):
+        if rate and MIN_RATE <= rate <= MAX_RATE:
+            return float(rate)
+    if odd := given or stated:
+        raise NeedsOptionError(path, "rate", f"would be at {odd:g} Hz, outside {MIN_RATE} to {MAX_RATE:,}")
+    raise NeedsOptionError(path, "rate", "does not state its sampling rate")

@@ -1,0 +1,33 @@
+"""What each format's reader returns, and how it fails."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from ecgfed_core.data.recording import Annotations, Floats
+from ecgfed_core.errors import EcgfedError, UnusableRecordError
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A file's ECG channels as (leads, samples), in its own units. What it does not state is None or "".
+
+    `scales` holds each lead's units in a millivolt.
+    """
+
+    signal: Floats
+    rate: float | None
+    names: Sequence[str]
+    scales: Sequence[float | None]
+    annotations: Annotations | None = None
+
+
+@contextmanager
+def failing_as(reason: str) -> Iterator[None]:
+    """Around a library's parser, which raises errors of many kinds for a broken file."""
+    try:
+        yield
+    except (EcgfedError, MemoryError):
+        raise
+    except Exception as error:
+        raise UnusableRecordError(reason, " ".join(str(error).split())[:200]) from None

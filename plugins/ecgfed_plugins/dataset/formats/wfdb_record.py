@@ -1,0 +1,78 @@
+"""WFDB records: a header, its signal files, and beat annotations if there are any."""
+
+from pathlib import Path
+
+import numpy as np
+
+from ecgfed_core.data.recording import Annotations, Floats
+from ecgfed_plugins.dataset.aami import beat_annotations
+from ecgfed_plugins.dataset.formats.channels import ecg_channels, split_label
+from ecgfed_plugins.dataset.formats.files import header_lines
+from ecgfed_plugins.dataset.formats.limits import (
+    BLOCK_VALUES,
+    MAX_CHANNELS,
+    MAX_HEADER_BYTES,
+    check_limit,
+    check_size,
+)
+from ecgfed_plugins.dataset.formats.stored import Stored, failing_as
+from ecgfed_plugins.dataset.formats.units import scale_of
+
+# What wfdb divides by where a header gives no gain.
+ASSUMED_GAIN = 200
+
+
+def read_wfdb(path: Path, limit: int | None) -> Stored:
+    import wfdb
+
+    check_limit(path.stat().st_size, MAX_HEADER_BYTES, "bytes of header")
+    with failing_as("broken header"):
+        header = wfdb.read_header(path)
+        segmented = isinstance(header, wfdb.MultiSegmentHeader)
+        channels = (wfdb.read_multi_segment_headers(path).signal_header if segmented else header).signals
+        # wfdb assumes 250 Hz for a record line that ends before the rate.
+        frame_rate = header.fs if len(header_lines(path)[0]) > 2 else None
+    check_limit(len(channels), MAX_CHANNELS, "channels")
+    names = [split_label(channel.name or "")[0] for channel in channels]
+    chosen = ecg_channels(names)
+    per_frame = max(channels[index].samples_per_frame or 1 for index in chosen)
+    chosen = [index for index in chosen if (channels[index].samples_per_frame or 1) == per_frame]
+    rate = frame_rate and float(frame_rate * per_frame)
+
+    def block(start: int, stop: int | None) -> list[Floats]:
+        data = wfdb.read_record(
+            path, layout="expanded", start=start, stop=stop, channels=chosen, resolution=32
+        )
+        return list(data.signals.values)
+
+    with failing_as("broken signal file"):
+        if header.n_frames:
+            check_size(len(chosen), header.n_frames * per_frame, rate)
+            frames, step = min(header.n_frames, limit or header.n_frames), 1 + BLOCK_VALUES // len(channels)
+            signal = np.empty((len(chosen), frames * per_frame), np.float32)
+            for start in range(0, frames, step):
+                stop = min(start + step, frames)
+                signal[:, start * per_frame : stop * per_frame] = block(start, stop)
+        else:  # wfdb reads parts only of a record whose length is stated.
+            signal = np.array(block(0, None), np.float32)
+    for lead, index in zip(signal, chosen, strict=True):
+        if not channels[index].adc_gain:
+            lead *= ASSUMED_GAIN
+    scales = [scale_of(channels[index].units) if channels[index].adc_gain else None for index in chosen]
+    beats = None if limit else _beats(path.with_suffix(".atr"), header.fs, per_frame, signal.shape[1])
+    return Stored(signal, rate, [names[index] for index in chosen], scales, beats)
+
+
+def _beats(path: Path, frame_rate: float, per_frame: int, length: int) -> Annotations | None:
+    import wfdb
+
+    if not path.is_file():
+        return None
+    with failing_as("broken annotations"):
+        marks = wfdb.read_annotations(path)
+        # Annotations may count time more finely than the signal does.
+        samples = np.rint(marks.sample * (per_frame * frame_rate / (marks.fs or frame_rate)))
+        beats = beat_annotations(samples, marks.symbol)
+    samples, first = np.unique(beats.samples, return_index=True)
+    inside = (samples >= 0) & (samples < length)
+    return Annotations(samples[inside], beats.labels[first][inside])
