@@ -1,16 +1,15 @@
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field, field_validator
 
 from ecgfed_core.contracts import ANNOTATIONS, Capability, Dataset, NamedSplit
-from ecgfed_core.data.leads import lead_name
 from ecgfed_core.data.recording import Recording, Source
 from ecgfed_core.errors import EcgfedError, did_you_mean
 from ecgfed_core.observer import Observer
-from ecgfed_core.storage import data_home
-from ecgfed_plugins.dataset.aami import CLASSES, beat_annotations
+from ecgfed_plugins.dataset.aami import CLASSES
 from ecgfed_plugins.dataset.physionet import PHYSIONET, Project
 
 # de Chazal et al., 2004. The paced records are in neither half.
@@ -62,10 +61,9 @@ class Mitdb(Dataset):
         return {"ds1-ds2": NamedSplit(frozenset(DS1.split()), frozenset(DS2.split()))}
 
     def sources(self, observer: Observer) -> list[Source]:
-        records, project = self.records or RECORDS, Project(f"{self.mirror}/mitdb/1.0.0", self._folder())
+        records, project = self.records or RECORDS, self._copy()
         files = [record + suffix for record in records for suffix in SUFFIXES]
-        if self.path is None:
-            project.download(files, observer)
+        project.download(files, observer)
         digests = project.digests(files)
         return [
             Source(
@@ -75,20 +73,18 @@ class Mitdb(Dataset):
         ]
 
     def read(self, source: Source) -> Recording:
-        import wfdb
+        from ecgfed_plugins.dataset.formats import NeedsOptionError, read_recording
 
-        stem = self._folder() / source.name
+        stem = self._copy().folder / source.name
         try:
-            record = wfdb.read_record(stem, layout="uniform", resolution=32)
-            marks = wfdb.read_annotations(stem, annotator="atr")
-        except Exception as error:  # wfdb raises many kinds for a broken file.
-            raise EcgfedError(f"Record {stem} cannot be read ({error}). Replace its three files.") from None
-        leads = tuple(lead_name(signal.name) for signal in record.metadata.signals)
+            recording = read_recording(stem.with_suffix(".hea"))
+        except EcgfedError as error:  # Leaving a record out would change a published benchmark.
+            cause = error.problem if isinstance(error, NeedsOptionError) else error
+            raise EcgfedError(f"Record {stem} cannot be read ({cause}). Replace its three files.") from None
         # Most records are II and V1. The rest have V5 in the first place, or V2, V4 or V5 in the second.
-        first, *others = sorted(leads, key=lambda lead: lead != "II")
+        first, *others = sorted(recording.leads, key=lambda lead: lead != "II")
         stand_ins = dict(zip(("II", "V1"), (first, *others), strict=False)) if self.stand_ins else {}
-        annotations = beat_annotations(marks.sample, marks.symbol)
-        return Recording(record.signals.values.T, float(record.metadata.fs), leads, annotations, stand_ins)
+        return replace(recording, stand_ins=stand_ins)
 
-    def _folder(self) -> Path:
-        return Path(self.path).expanduser() if self.path else data_home() / "mitdb"
+    def _copy(self) -> Project:
+        return Project.locate("mitdb", "1.0.0", self.path, self.mirror)

@@ -1,6 +1,7 @@
 """A local copy of a PhysioNet project, completed by download and held to the publisher's checksums."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -8,23 +9,40 @@ from pathlib import Path
 
 from ecgfed_core.errors import EcgfedError
 from ecgfed_core.observer import Observer
-from ecgfed_core.storage import file_digest, replacing
+from ecgfed_core.storage import data_home, file_digest, replacing
 
 PHYSIONET = "https://physionet.org/files"
 CHECKSUMS = "SHA256SUMS.txt"
 CONNECTIONS = 4
 TIMEOUT = (10, 60)
+OUTSIDE = re.compile(r"^/|[:\\]|(^|/)\.\.(/|$)")
 
 
 @dataclass(frozen=True)
 class Project:
-    url: str
+    """Without a `url`, the folder is the user's own, and nothing is downloaded into it."""
+
+    url: str | None
     folder: Path
+
+    @classmethod
+    def locate(cls, name: str, version: str, path: str | None, mirror: str) -> "Project":
+        if path:
+            return cls(None, Path(path).expanduser())
+        return cls(f"{mirror}/{name}/{version}", data_home() / name)
+
+    def listed(self, suffix: str) -> list[str]:
+        """The project's files of one kind, by its list of checksums."""
+        if not self._checksums():
+            self._fetch(CHECKSUMS, None)
+        if names := sorted(name for name in self._checksums() if name.endswith(suffix)):
+            return names
+        raise EcgfedError(f"{self.folder / CHECKSUMS} lists no {suffix} file. Delete it, and try again.")
 
     def download(self, names: Sequence[str], observer: Observer) -> None:
         """Fetch the files that are missing. The network is not touched if none is."""
         missing = [name for name in names if not (self.folder / name).exists()]
-        if not missing:
+        if not missing or not self.url:
             return
         observer.note(f"Downloading {len(missing)} files from {self.url} to {self.folder}.")
         checksums = self._checksums()
@@ -60,7 +78,9 @@ class Project:
     def _checksums(self) -> dict[str, str]:
         path = self.folder / CHECKSUMS
         lines = path.read_text("utf-8", "replace").splitlines() if path.exists() else []
-        return {name.strip(" *"): digest for digest, _, name in (line.partition(" ") for line in lines)}
+        listed = {name.strip(" *"): digest for digest, _, name in (line.partition(" ") for line in lines)}
+        # Only listed files are fetched, so this keeps a mirror from naming a place outside the folder.
+        return {name: digest for name, digest in listed.items() if not OUTSIDE.search(name)}
 
     def _fetch(self, name: str, checksum: str | None) -> None:
         import requests
@@ -84,6 +104,10 @@ class Project:
                 else "the connection failed"
             )
             raise EcgfedError(f"Could not download {name}: {cause}. {self._by_hand()}") from None
+        except OSError as error:
+            raise EcgfedError(
+                f"Could not save {self.folder / name}: {error.strerror}. Set ECGFED_DATA to another folder."
+            ) from None
 
     def _by_hand(self) -> str:
         return (

@@ -1,9 +1,4 @@
-import hashlib
 import shutil
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -61,9 +56,9 @@ class TestRealDatabase(DatasetSuite):
 
 
 @pytest.fixture
-def mirror(tmp_path, monkeypatch):
-    """A loopback stand-in for PhysioNet that holds two made-up records, and an empty data folder."""
-    served = tmp_path / "served/mitdb/1.0.0"
+def mirror(physionet):
+    """The stand-in for PhysioNet, holding two made-up records."""
+    served = physionet.root / "mitdb/1.0.0"
     served.mkdir(parents=True)
     for name in ("100", "101"):
         signal = np.random.default_rng(int(name)).normal(0, 0.5, (3600, 2))
@@ -71,29 +66,10 @@ def mirror(tmp_path, monkeypatch):
             name, 360, ["mV"] * 2, ["V5", "MLII"], p_signal=signal, fmt=["212"] * 2, write_dir=str(served)
         )
         wfdb.wrann(name, "atr", np.array([5, 400, 800, 1200]), symbol=list("+NV!"), write_dir=str(served))
-    sums = "".join(
-        f"{hashlib.sha256(path.read_bytes()).hexdigest()} {path.name}\n" for path in served.iterdir()
-    )
-    (served / "SHA256SUMS.txt").write_text(sums)
-    state = SimpleNamespace(served=served, local=tmp_path / "data/mitdb", requests=[], cut=None)
-
-    class Handler(SimpleHTTPRequestHandler):
-        def log_message(self, *_):
-            pass
-
-        def copyfile(self, source, output):
-            state.requests.append(name := self.path.rpartition("/")[2])
-            output.write(source.read(100 if name == state.cut else -1))
-
-    monkeypatch.setenv("ECGFED_DATA", str(state.local.parent))
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with ThreadingHTTPServer(
-        ("127.0.0.1", 0), partial(Handler, directory=tmp_path / "served")
-    ) as state.server:
-        threading.Thread(target=state.server.serve_forever, args=(0.01,), daemon=True).start()
-        state.dataset = Mitdb(records=["100"], mirror=f"http://127.0.0.1:{state.server.server_port}")
-        yield state
-        state.server.shutdown()
+    physionet.publish(served)
+    physionet.served, physionet.local = served, physionet.home / "mitdb"
+    physionet.dataset = Mitdb(records=["100"], mirror=physionet.url)
+    return physionet
 
 
 def test_only_what_is_needed_is_downloaded_and_only_once(mirror, listener):

@@ -90,3 +90,11 @@ def draw_rhythm(rng: np.random.Generator, seconds: float) -> Rhythm:
             break
     onsets, dues, labels = np.array(beats).T
     return Rhythm(onsets, dues, labels.astype(np.int64), usual_rr, breathing_hz, fibrillating)
+
+
+def draw_sinus_rhythm(rng: np.random.Generator, seconds: float) -> Rhythm:
+    usual_rr, breathing_hz = 60 / rng.triangular(50, 70, 100), rng.uniform(0.18, 0.35)
+    steady = np.arange(-MARGIN - rng.uniform(0, usual_rr), seconds + MARGIN, usual_rr)
+    breath = np.sin(2 * np.pi * (breathing_hz * steady + rng.random()))
+    onsets = steady + rng.uniform(0.005, 0.04) * breath + rng.normal(0, 0.006, len(steady))
+    return Rhythm(onsets, onsets, np.full(len(onsets), N, np.int64), usual_rr, breathing_hz, False)

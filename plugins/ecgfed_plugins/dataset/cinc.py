@@ -1,0 +1,98 @@
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from pydantic import Field
+
+from ecgfed_core.errors import EcgfedError
+from ecgfed_core.observer import Observer
+from ecgfed_plugins.dataset.diagnoses import Diagnoses, DiagnosisDataset, Entry, classes_with
+from ecgfed_plugins.dataset.physionet import CHECKSUMS
+
+SINUS_RHYTHM, RBBB, COMPLETE_RBBB = "426783006", "59118001", "713427006"
+DX_LINE = re.compile(r"^#\s*Dx\s*:(.*)$", re.MULTILINE)
+# Where ecg-arrhythmia and the challenges of 2020 and 2021 keep headers, from each level of folder.
+LAYOUTS = (".", "WFDBRecords/*/*", "[0-9][0-9]/[0-9][0-9][0-9]", "g[0-9]*", "*/g[0-9]*", "training/*/g[0-9]*")
+FIRST_HEADERS = 256
+LONGEST_HEADER = 1 << 16
+
+
+class Cinc(DiagnosisDataset):
+    """WFDB records with SNOMED codes in `#Dx:`; by default Normal and RBBB of PhysioNet's ecg-arrhythmia."""
+
+    name = "cinc"
+    project, version = "ecg-arrhythmia", "1.0.0"
+
+    diagnoses: Diagnoses = Field(
+        {"Normal": [SINUS_RHYTHM], "RBBB": [RBBB, COMPLETE_RBBB]},
+        description="Each class, with the SNOMED codes that belong to it, in quotes.",
+    )
+    alone: list[str] = Field([SINUS_RHYTHM], description="Codes that count only as a record's sole code.")
+
+    @classmethod
+    def options_for(cls, path: Path) -> dict[str, Any] | None:
+        headers = (header for layout in LAYOUTS for header in islice(path.glob(f"{layout}/[!.]*.hea"), 5))
+        return {"path": str(path)} if any(DX_LINE.search(_text(header)) for header in headers) else None
+
+    def classes(self) -> tuple[str, ...]:
+        return tuple(self.diagnoses)
+
+    def _index(self, observer: Observer) -> Iterator[Entry]:
+        copy, headers = self._copy(), self._headers(observer)
+        stems = Counter(PurePosixPath(header).stem for header in headers)
+        # Diagnoses are in the headers alone, so a capped run fetches growing batches until it is full.
+        start, size = 0, FIRST_HEADERS if self.per_class else len(headers)
+        while batch := headers[start : start + size]:
+            copy.download(batch, observer)
+            copy.digests([header for header in batch if (copy.folder / header).is_file()])
+            for header in batch:
+                stem = PurePosixPath(header).stem
+                name = stem if stems[stem] == 1 else header.removesuffix(".hea")
+                yield self._entry(name, header, copy.folder / header)
+            start, size = start + size, 2 * size
+
+    def _headers(self, observer: Observer) -> list[str]:
+        from ecgfed_plugins.dataset.formats import find_recordings
+
+        copy = self._copy()
+        # A download brings the checksums first, so headers without them were put there by hand.
+        if copy.url and ((copy.folder / CHECKSUMS).exists() or not any(copy.folder.rglob("[!.]*.hea"))):
+            return copy.listed(".hea")
+        # A signal file is found only if no header names it, and is then listed as left out.
+        found = (path for path in find_recordings(copy.folder) if path.suffix in (".hea", ".dat", ".mat"))
+        headers = sorted({path.relative_to(copy.folder).with_suffix(".hea").as_posix() for path in found})
+        if not headers:
+            raise EcgfedError(f"{copy.folder} holds no .hea files. Set path to a folder of WFDB records.")
+        if copy.url:
+            observer.note(
+                f"{self.name}: without {CHECKSUMS}, only the {len(headers):,} records at hand are read."
+            )
+        return headers
+
+    def _entry(self, name: str, header: str, path: Path) -> Entry:
+        from ecgfed_plugins.dataset.formats.files import header_lines
+
+        if not path.is_file():
+            return Entry(name, name, files=(header,), fault="missing header")
+        lines = header_lines(path)
+        if len(lines) < 2 or lines[0][1:2] != [str(len(lines) - 1)]:
+            return Entry(name, name, files=(header,), fault="broken header")
+        codes = set(re.findall(r"\d+", " ".join(DX_LINE.findall(_text(path)))))
+        if not codes:
+            return Entry(name, name, files=(header,), fault="no diagnosis")
+        counted = codes if len(codes) == 1 else codes - set(self.alone)
+        signals = sorted(
+            {str(PurePosixPath(header).parent / PurePosixPath(fields[0]).name) for fields in lines[1:]}
+        )
+        return Entry(name, name, files=(header, *signals), labels=classes_with(counted, self.diagnoses))
+
+
+def _text(header: Path) -> str:
+    try:
+        with header.open(encoding="utf-8-sig", errors="replace") as file:
+            return file.read(LONGEST_HEADER)
+    except OSError:
+        return ""

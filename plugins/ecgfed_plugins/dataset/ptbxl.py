@@ -1,0 +1,49 @@
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from ecgfed_core.observer import Observer
+from ecgfed_plugins.dataset.diagnoses import Diagnoses, DiagnosisDataset, Entry, classes_with
+
+INDEX = "ptbxl_database.csv"
+FILE_COLUMNS = {100: "filename_lr", 500: "filename_hr"}
+
+
+class Ptbxl(DiagnosisDataset):
+    """PTB-XL: 21,799 twelve-lead records with SCP codes, of which Normal and RBBB are taken by default."""
+
+    name = "ptbxl"
+    project, version = "ptb-xl", "1.0.3"
+
+    diagnoses: Diagnoses = Field(
+        {"Normal": ["NORM"], "RBBB": ["CRBBB"]},
+        description="Each class, with the SCP codes that belong to it.",
+    )
+    rate: Literal[100, 500] = Field(100, description="Which of the two published copies to read, in Hz.")
+
+    @classmethod
+    def options_for(cls, path: Path) -> dict[str, Any] | None:
+        if not (path / INDEX).is_file():
+            return None
+        only_500 = (path / "records500").is_dir() and not (path / "records100").is_dir()
+        return {"path": str(path), "rate": 500} if only_500 else {"path": str(path)}
+
+    def classes(self) -> tuple[str, ...]:
+        return tuple(self.diagnoses)
+
+    def _index(self, observer: Observer) -> Iterator[Entry]:
+        stem = FILE_COLUMNS[self.rate]
+        for row in self._rows(INDEX, ("ecg_id", "patient_id", "scp_codes", stem), observer):
+            # The cell is a Python dictionary from codes to likelihoods, where 0 means unknown and not absent.
+            codes = re.findall(r"'([^']+)'\s*:", row["scp_codes"])
+            patient = row["patient_id"].removesuffix(".0")
+            yield Entry(
+                row["ecg_id"].zfill(5),
+                patient or f"record-{row['ecg_id']}",
+                files=(f"{row[stem]}.hea", f"{row[stem]}.dat"),
+                labels=classes_with(codes, self.diagnoses),
+                fault="" if codes else "no diagnosis",
+            )
