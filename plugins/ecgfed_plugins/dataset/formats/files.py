@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import TextIO
 
 from ecgfed_core.errors import EcgfedError
 from ecgfed_core.storage import file_digest
@@ -58,9 +59,13 @@ def parts(path: Path) -> list[Path]:
     return [path, *named, *segments, path.with_suffix(".atr")]
 
 
+def open_text(path: Path) -> TextIO:
+    return path.open(encoding="utf-8-sig", errors="replace")
+
+
 def header_lines(header: Path) -> list[list[str]]:
     """The fields on each line of a WFDB header. Quicker than wfdb, and takes a broken one."""
-    with suppress(OSError, ValueError), header.open(encoding="utf-8-sig", errors="replace") as file:
+    with suppress(OSError, ValueError), open_text(header) as file:
         lines = file.read(MAX_HEADER_BYTES).splitlines()
         return [fields for line in lines if (fields := line.split()) and not fields[0].startswith("#")]
     return []

@@ -7,11 +7,11 @@ import numpy as np
 
 from ecgfed_core.data.recording import Recording
 from ecgfed_core.errors import UnusableRecordError
-from ecgfed_plugins.dataset.formats.channels import name_leads
 from ecgfed_plugins.dataset.formats.edf import read_edf
 from ecgfed_plugins.dataset.formats.files import UNREADABLE, main_file, parts
 from ecgfed_plugins.dataset.formats.hints import Hints, NeedsOptionError
 from ecgfed_plugins.dataset.formats.limits import MAX_FILE_BYTES, MAX_RATE, MIN_RATE, check_limit, check_size
+from ecgfed_plugins.dataset.formats.naming import name_leads
 from ecgfed_plugins.dataset.formats.stored import Stored
 from ecgfed_plugins.dataset.formats.text import read_text
 from ecgfed_plugins.dataset.formats.units import to_millivolts

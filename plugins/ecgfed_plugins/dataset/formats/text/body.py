@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from ecgfed_core.data.recording import Floats
 from ecgfed_core.errors import UnusableRecordError
+from ecgfed_plugins.dataset.formats.files import open_text
 from ecgfed_plugins.dataset.formats.limits import BLOCK_VALUES, check_size
 from ecgfed_plugins.dataset.formats.stored import failing_as
 from ecgfed_plugins.dataset.formats.text.clock import DAY, TIME_OF_DAY, is_time_of_day
-from ecgfed_plugins.dataset.formats.text.shape import Column, Shape, open_text
+from ecgfed_plugins.dataset.formats.text.shape import Column, Shape
 
 if TYPE_CHECKING:
     import pandas as pd

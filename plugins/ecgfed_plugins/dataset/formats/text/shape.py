@@ -5,10 +5,10 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TextIO
 
 from ecgfed_core.errors import UnusableRecordError
 from ecgfed_plugins.dataset.formats.channels import is_lead, split_label
+from ecgfed_plugins.dataset.formats.files import open_text
 from ecgfed_plugins.dataset.formats.limits import MAX_CHANNELS
 from ecgfed_plugins.dataset.formats.units import scale_of
 
@@ -49,10 +49,6 @@ class Shape:
     lines_above: int
     titles: list[str]
     columns: list[Column]
-
-
-def open_text(path: Path) -> TextIO:
-    return path.open(encoding="utf-8-sig", errors="replace")
 
 
 def find_shape(path: Path) -> Shape:

@@ -1,0 +1,135 @@
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field, field_validator
+
+from ecgfed_core.contracts import ANNOTATIONS, Capability, Dataset
+from ecgfed_core.data.recording import Recording, Source, Unit
+from ecgfed_core.errors import EcgfedError, UnusableRecordError
+from ecgfed_core.observer import Observer
+from ecgfed_plugins.dataset.aami import CLASSES
+from ecgfed_plugins.dataset.formats import (
+    Hints,
+    NeedsOptionError,
+    find_recordings,
+    fingerprint,
+    read_recording,
+)
+from ecgfed_plugins.dataset.formats.limits import MAX_RATE, MIN_RATE
+from ecgfed_plugins.dataset.formats.units import given_scale
+from ecgfed_plugins.dataset.layouts import Layout, read_layout
+from ecgfed_plugins.dataset.layouts.manifest import find_manifest
+from ecgfed_plugins.dataset.layouts.survey import survey_leads
+
+if TYPE_CHECKING:
+    from ecgfed_core.config import RunConfig
+
+
+@dataclass(frozen=True)
+class _Scan:
+    """What is at a path, looked up when first asked for."""
+
+    path: Path
+    hints: Hints
+
+    @cached_property
+    def layout(self) -> Layout:
+        return read_layout(self.path)
+
+    @cached_property
+    def leads(self) -> tuple[str, ...]:
+        return survey_leads(self.path, self.layout, self.hints)
+
+
+class Folder(Dataset):
+    """Your own WFDB, EDF or text files: in class folders, in a manifest, or with beat annotations."""
+
+    name = "folder"
+
+    path: str = Field(min_length=1, description="A folder, a manifest CSV, or one annotated WFDB record.")
+    rate: float | None = Field(
+        None, ge=MIN_RATE, le=MAX_RATE, description="In Hz, for files that state none."
+    )
+    units: str | float | None = Field(
+        None, description="mV, uV, V, or the units in a millivolt, for files that state none."
+    )
+    leads: list[str] | None = Field(
+        None, min_length=1, description="The lead in each column, for files that name none."
+    )
+
+    @field_validator("units")
+    @classmethod
+    def _known_units(cls, units: str | float | None) -> str | float | None:
+        try:
+            if units is not None:
+                given_scale(units)
+        except EcgfedError as error:
+            raise ValueError(str(error)) from None
+        return units
+
+    @classmethod
+    def options_for(cls, path: Path) -> dict[str, Any] | None:
+        if not find_manifest(path) and not find_recordings(path):
+            return None
+        read_layout(path)
+        return {"path": str(path)}
+
+    def offers(self) -> Collection[Capability]:
+        return {ANNOTATIONS} if self.unit() == "beat" else ()
+
+    def problems(self, config: "RunConfig") -> Iterable[str]:
+        if len(self.classes()) < 2:
+            yield (
+                f"{self.path} has only the class '{self.classes()[0]}'. "
+                "Add another, or give the folder that holds the class folders."
+            )
+
+    def unit(self) -> Unit:
+        return "record" if self._scan().layout.labels else "beat"
+
+    def classes(self) -> tuple[str, ...]:
+        return self._scan().layout.labels or CLASSES
+
+    def default_leads(self) -> tuple[str, ...]:
+        return self._scan().leads
+
+    def sources(self, observer: Observer) -> list[Source]:
+        # A run starts here, and the files may have changed since the last one.
+        self._scans.clear()
+        self.default_leads()
+        entries, classes, sources = self._scan().layout.entries, self.classes(), []
+        for done, (name, entry) in enumerate(entries.items(), 1):
+            label = f"{entry.label} of {classes}"
+            sources.append(Source(name, entry.patient, f"{fingerprint(entry.path)} {label}", entry.site))
+            observer.progress("Checking files", done, len(entries))
+        return sources
+
+    def read(self, source: Source) -> Recording:
+        scan = self._scan()
+        entry = scan.layout.entries[source.name]
+        try:
+            recording = read_recording(entry.path, scan.hints)
+        except NeedsOptionError as error:
+            raise UnusableRecordError(f"unclear {error.option}", str(error)) from None
+        if entry.label:
+            return replace(recording, annotations=None, label=scan.layout.labels.index(entry.label))
+        if scan.layout.labels:
+            raise UnusableRecordError(
+                "no label", "put it in a class folder, or give it a label in the manifest"
+            )
+        if recording.annotations is None:
+            raise UnusableRecordError("no beat annotations", "it has no .atr file")
+        return recording
+
+    @cached_property
+    def _scans(self) -> dict[str, _Scan]:
+        """By options, because `model_copy` hands this on to a plugin with other ones."""
+        return {}
+
+    def _scan(self) -> _Scan:
+        path = Path(self.path).expanduser().absolute()
+        fresh = _Scan(path, Hints(self.rate, self.units, self.leads))
+        return self._scans.setdefault(repr(fresh), fresh)

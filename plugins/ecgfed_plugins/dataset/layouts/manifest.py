@@ -1,0 +1,113 @@
+"""A table with a row for each recording: path, patient, label and site."""
+
+import csv
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from ecgfed_core.errors import EcgfedError
+from ecgfed_plugins.dataset.formats.files import TEXT, main_file, open_text
+from ecgfed_plugins.dataset.layouts.entry import Entry
+
+COLUMNS = ("path", "patient", "label", "site")
+_SYNONYMS = {"file": "path", "filename": "path", "filepath": "path", "patientid": "patient", "class": "label"}
+TITLE_LINES = 20
+MAX_LINE = 10_000
+
+
+@dataclass(frozen=True)
+class _Header:
+    line: int
+    separator: str
+    columns: list[str]
+
+
+def find_manifest(path: Path) -> Path | None:
+    """The manifest that a path is, or that the folder at it holds."""
+    if path.is_dir():
+        return next(
+            iter(sorted(file for file in path.iterdir() if file.name.lower() == "manifest.csv")), None
+        )
+    if path.suffix.lower() in TEXT and path.is_file() and (path.stem.lower() == "manifest" or _header(path)):
+        return path
+    return None
+
+
+def read_manifest(path: Path) -> list[Entry]:
+    entries: dict[Path, Entry] = {}
+    sites: dict[str, str] = {}
+    spellings: dict[tuple[str, str], str] = {}
+    for line, row in _rows(path):
+        where = f"{path}, line {line}"
+        if missing := [column for column in ("path", "patient") if not row[column]]:
+            raise EcgfedError(f"{where} has no {missing[0]}. Fill it in, or remove the row.")
+        if any("\ufffd" in cell for cell in row.values()):
+            raise EcgfedError(f"{where} is not UTF-8. Save the file as 'CSV UTF-8'.")
+        # "normal" and "Normal" are one class, and "p1" and "P1" one patient, under the first spelling.
+        patient, label, site = (
+            spellings.setdefault((key, row[key].casefold()), row[key]) for key in COLUMNS[1:]
+        )
+        entry = Entry(
+            main_file(Path(os.path.normpath(path.parent / row["path"].replace("\\", "/")))),
+            patient,
+            label,
+            site,
+        )
+        if entries.setdefault(entry.path, entry) != entry:
+            raise EcgfedError(f"{where} lists {row['path']} again, with other values. Keep one of the rows.")
+        if sites.setdefault(patient, site) != site:
+            raise EcgfedError(
+                f"{where} puts patient '{patient}' at site '{site}', and an earlier row at '{sites[patient]}'. "
+                "Give a person one site, and each person their own id."
+            )
+    if not entries:
+        raise EcgfedError(f"{path} has no rows. Add one for each recording.")
+    return list(entries.values())
+
+
+def _header(path: Path) -> _Header | None:
+    """The first line with two of the columns."""
+    with open_text(path) as file:
+        lines = [file.readline(MAX_LINE) for _ in range(TITLE_LINES)]
+    for number, line in enumerate(lines, 1):
+        for separator in ",;\t|":
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            names = [re.sub(r"[\W_]", "", cell).lower() for cell in cells]
+            names = [name if _SYNONYMS.get(name) in names else _SYNONYMS.get(name, name) for name in names]
+            if len(set(names) & set(COLUMNS)) > 1:
+                return _Header(number, separator, names)
+    return None
+
+
+def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
+    header = _header(path)
+    for column in COLUMNS:
+        count = header.columns.count(column) if header else 0
+        if count > 1 or (not count and column in ("path", "patient")):
+            raise EcgfedError(
+                f"{path} has {count or 'no'} '{column}' column{'s' * bool(count)}. "
+                "Save it as UTF-8 CSV with the header path,patient,label and, if you like, site."
+            )
+    assert header
+    with open_text(path) as file:
+        reader = csv.reader(
+            islice(file, header.line, None), delimiter=header.separator, skipinitialspace=True
+        )
+        try:
+            for cells in reader:
+                line, cells = header.line + reader.line_num, [cell.strip() for cell in cells]
+                if any(cells[len(header.columns) :]):
+                    raise EcgfedError(
+                        f"{path}, line {line} has more cells than the header. Quote any with a separator."
+                    )
+                named = dict(zip(header.columns, cells, strict=False))
+                row = {column: named.get(column, "") for column in COLUMNS}
+                if any(row.values()):
+                    yield line, row
+        except csv.Error as error:
+            raise EcgfedError(
+                f"{path}, line {header.line + reader.line_num}: {error}. Check its quotes."
+            ) from None

@@ -1,0 +1,57 @@
+"""What a sample of a layout's recordings shows: their leads, and whether they need an option."""
+
+from collections import Counter, defaultdict
+from itertools import islice
+from pathlib import Path
+
+from ecgfed_core.data.leads import DERIVED, STANDARD_LEADS
+from ecgfed_core.data.recording import Recording
+from ecgfed_core.errors import EcgfedError, UnusableRecordError
+from ecgfed_plugins.dataset.formats import Hints, NeedsOptionError
+from ecgfed_plugins.dataset.layouts import Layout
+from ecgfed_plugins.dataset.layouts.entry import Entry, Preview
+
+SAMPLED = 12
+
+
+def survey_leads(path: Path, layout: Layout, hints: Hints) -> tuple[str, ...]:
+    """The leads that suit most recordings.
+
+    A missing option is an error if two or more, and a quarter, of one class at one site need it. Fewer are
+    odd files, and are left out when they are read.
+    """
+    groups = defaultdict(list)
+    for entry in layout.entries.values():
+        if entry.label or not layout.labels:
+            groups[entry.label, entry.site].append(entry)
+    previews = []
+    for entries in groups.values():
+        sample = _sample(entries, hints)
+        asking = [preview for preview in sample if isinstance(preview, NeedsOptionError)]
+        if len(asking) >= max(2, len(sample) / 4):
+            raise asking[0]
+        previews += sample
+    choices = Counter(_suitable(preview.leads) for preview in previews if isinstance(preview, Recording))
+    if choices:
+        return choices.most_common(1)[0][0]
+    if previews:
+        raise next(preview for preview in previews if isinstance(preview, NeedsOptionError))
+    first = next(iter(groups.values()))[0]
+    raise EcgfedError(
+        f"No recording in {path} can be read. The first is {first.path} ({first.preview(hints)})."
+    )
+
+
+def _sample(entries: list[Entry], hints: Hints) -> list[Preview]:
+    """Previews spread over the entries, passing over unusable files."""
+    stride = max(1, len(entries) // SAMPLED)
+    previews = (entry.preview(hints) for offset in range(stride) for entry in entries[offset::stride])
+    return list(
+        islice((preview for preview in previews if not isinstance(preview, UnusableRecordError)), SAMPLED)
+    )
+
+
+def _suitable(leads: tuple[str, ...]) -> tuple[str, ...]:
+    if set(STANDARD_LEADS) <= {*leads, *DERIVED}:
+        return STANDARD_LEADS
+    return ("II",) if "II" in leads else leads[:1]
