@@ -8,11 +8,11 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dp,he,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dp,he,biosppy,pretrained,onnx,dev]'
 	touch $@
 
 demo: install
-	$(BIN)/ecgfed run quickstart
+	$(BIN)/ecgfed run examples/dp_eps1.toml
 
 test: install
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4

@@ -66,9 +66,10 @@ def main() -> None:
     print(f"{weights:,} weights, {SITES} sites, median of {REPEATS}")
     medians = {name: statistics.median(times) for name, times in seconds.items()}
     for name, (mean, size) in outcomes.items():
+        error = np.abs(mean - np.mean(updates, 0)).max()
         print(
             f"{name:<14}{medians[name]:6.2f} s{medians['tutorial CKKS'] / medians[name]:6.1f}x"
-            f"{size / weights:7.1f} bytes a weight, largest error {np.abs(mean - np.mean(updates, 0)).max():.1e}"
+            f"{size / weights:7.1f} bytes a weight, error up to {error:.1e}"
         )
 
 

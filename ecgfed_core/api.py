@@ -10,9 +10,10 @@ from typing import Any
 from ecgfed_core.catalog import Catalog
 from ecgfed_core.config import RunConfig
 from ecgfed_core.console import showing_progress
-from ecgfed_core.contracts import Job
+from ecgfed_core.contracts import Job, Plugin
 from ecgfed_core.errors import EcgfedError
 from ecgfed_core.observer import Observer
+from ecgfed_core.results import gather, pool_folds
 from ecgfed_core.runfile import RunSpec, load_config
 from ecgfed_core.runfolder import RunFolder, choose_folder
 
@@ -43,28 +44,47 @@ def run(
     a plain `Observer()` is silent.
     """
     config = load_config(spec, data=data, overrides=overrides, catalog=Catalog(plugins))
-    check_installed(config)
+    check_installed(config.plugins)
+    if config.init_from and not resume:
+        RunFolder(Path(config.init_from)).finished_model()
     folder = RunFolder(Path(out).expanduser()) if out is not None else choose_folder(spec, config, resume)
-    with folder.claim(config, resume), nullcontext(observer) if observer else showing_progress() as watcher:
-        if not folder.metrics.exists():
-            _train(Job(config, folder, watcher))
+    with nullcontext(observer) if observer else showing_progress() as watcher:
+        _complete(Job(config, folder, watcher), resume)
     return Result(folder.path, config, folder.read_metrics())
 
 
-def check_installed(config: RunConfig) -> None:
+def check_installed(plugins: Iterable[Plugin]) -> None:
     """Apart from validation, since reading a finished run needs none of the extras that trained it."""
-    for plugin in config.plugins:
-        for module, extra in plugin.extras.items():
-            if find_spec(module) is None:
-                raise EcgfedError(
-                    f"{plugin.title} needs the '{extra}' extra. "
-                    f"In the ecgfed checkout, run: pip install '.[{extra}]' (or anywhere: pip install {module})"
-                )
+    for plugin in plugins:
+        check_extra(plugin.title, plugin.extras)
 
 
-def _train(job: Job) -> None:
-    with job.config.runtime.start(job) as fleet:
-        # Imported here so that a runtime's workers can start while PyTorch and Flower load.
-        from ecgfed_core.federation.apps import serve
+def check_extra(user: str, extras: Mapping[str, str]) -> None:
+    if missing := [module for module in extras if find_spec(module) is None]:
+        extra = extras[missing[0]]
+        raise EcgfedError(
+            f"{user} needs the '{extra}' extra. Run `pip install '.[{extra}]'` in the ecgfed checkout, "
+            f"or `pip install {' '.join(missing)}`."
+        )
 
-        serve(job, fleet)
+
+def _complete(job: Job, resume: bool) -> None:
+    config, folder, split = job.config, job.folder, job.config.split
+    with folder.claim(config, resume):
+        if folder.metrics.exists():
+            return
+        if split.folds and split.fold is None:
+            folds = [RunFolder(folder.folds / str(number)) for number in range(split.folds)]
+            for number, fold in enumerate(folds):
+                job.observer.progress("Folds", number, len(folds))
+                single = config.model_copy(update={"split": split.model_copy(update={"fold": number})})
+                _complete(Job(single, fold, job.observer), resume=True)
+            job.observer.progress("Folds", len(folds), len(folds))
+            pool_folds(folder, folds, config.shape)
+            return
+        with config.runtime.start(job) as fleet:
+            # Imported here so that a runtime's workers can start while PyTorch and Flower load.
+            from ecgfed_core.federation.apps import serve
+
+            serve(job, fleet)
+        gather(folder, config.shape)

@@ -16,11 +16,17 @@ class Split(Options):
     validation: float = Field(0.1, ge=0, lt=1, description="Share that each site keeps for validation.")
     test: float = Field(0.2, ge=0, lt=1, description="Share that each site keeps for the test.")
     named: str | None = Field(None, description="A dataset's own split; it replaces `test`.")
+    folds: int | None = Field(None, ge=2, le=100, description="Cross-validate; it replaces `test`.")
+    fold: int | None = Field(None, ge=0, description="Run this fold alone, counted from 0.")
 
     @model_validator(mode="after")
     def _leaves_training_data(self) -> Self:
         if self.validation + self.test >= 1:
             raise ValueError("validation and test must add up to less than 1")
+        if self.named and self.folds:
+            raise ValueError("give named or folds, not both")
+        if self.fold is not None and self.fold >= (self.folds or 0):
+            raise ValueError("fold must be below folds")
         if self.named and self.by == "beat":
             raise ValueError('a named split keeps records whole, so it needs by = "patient"')
         return self
@@ -62,11 +68,21 @@ class Settings(Options):
     seed: int = Field(0, ge=0, lt=2**63, description="Decides the deal, the split and the training.")
     rounds: int = Field(10, ge=0, le=100_000, description="Rounds of training; 0 scores the untrained model.")
     leads: list[str] | None = Field(None, min_length=1, description="By name; else the dataset's choice.")
+    rate: float = Field(360.0, ge=50, le=2000, description="In Hz; every recording is brought to it.")
+    classes: list[str] | None = Field(None, min_length=2, description="In order; else the dataset's.")
+    init_from: str | None = Field(None, description="A run folder whose model this run starts from.")
     prior_correction: float = Field(
         0.0, ge=0, le=2, description="Predictions subtract this times each class's log frequency."
     )
     split: Split = Field(default_factory=Split)
     train: Train = Field(default_factory=Train)
+
+    @field_validator("classes")
+    @classmethod
+    def _distinct(cls, classes: list[str] | None) -> list[str] | None:
+        if classes and len(set(classes)) < len(classes):
+            raise ValueError("a class is named twice")
+        return classes
 
     @field_validator("leads")
     @classmethod
@@ -95,6 +111,17 @@ class RunConfig(Settings):
         return self.leads or list(self.dataset.default_leads())
 
     @property
+    def shape(self) -> contracts.Shape:
+        return contracts.Shape(
+            classes=self.classes or list(self.dataset.classes()),
+            leads=self.lead_names,
+            rate=self.rate,
+            samples=self.segmenter.before + self.segmenter.after,
+            peak=self.segmenter.before,
+            unit=self.dataset.unit(),
+        )
+
+    @property
     def plugins(self) -> list[Plugin]:
         values = (item for _, value in self for item in (value if isinstance(value, list) else [value]))
         return [value for value in values if isinstance(value, Plugin)]
@@ -105,8 +132,25 @@ class RunConfig(Settings):
         table |= {plugin.hook_point: plugin.table() for plugin in self.plugins}
         return table | {"leads": self.lead_names, "transport": [layer.table() for layer in self.transport]}
 
+    def rules_out(self, capability: contracts.Capability) -> bool:
+        return any(capability in plugin.rules_out() for plugin in self.plugins)
+
+    def settled(self) -> Self:
+        changes = {point: value.settled(self) for point, value in self if isinstance(value, Plugin)}
+        return self.model_copy(
+            update=changes | {"transport": [layer.settled(self) for layer in self.transport]}
+        )
+
     def notes(self) -> list[str]:
         return [note for plugin in self.plugins for note in plugin.notes(self)]
+
+    def class_problems(self) -> Iterator[str]:
+        own = self.dataset.classes()
+        if self.classes and not {*map(str.casefold, self.classes)} & {*map(str.casefold, own)}:
+            title, wanted = self.dataset.title, ", ".join(self.classes)
+            yield f"classes: {title} has {', '.join(own)}, and none of {wanted}. Use matching labels."
+        elif not self.classes and len(own) < 2:
+            yield f"{self.dataset.title} has under two classes. Check its labels, or list all in `classes`."
 
     def problems(self) -> Iterator[str]:
         """Why these plugins, each valid alone, cannot run together."""
@@ -116,6 +160,7 @@ class RunConfig(Settings):
         named, known = self.split.named, self.dataset.named_splits()
         if named is not None and named not in known:
             yield f"split.named: {self.dataset.title} has no split '{named}'. {did_you_mean(named, known)}"
+        yield from self.class_problems()
         layers = [layer.name for layer in self.transport]
         if len(set(layers)) < len(layers):
             yield "transport: a transport is listed twice. Remove one."

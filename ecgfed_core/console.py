@@ -35,12 +35,15 @@ class _Bars(Observer):
     def __init__(self, bars: Progress) -> None:
         self._bars = bars
         self._tasks: dict[str, TaskID] = {}
+        self._said: set[str] = set()
         self._round = 0
         self._sizes: Mapping[str, int] = {}
         self._done: dict[str, float] = {}
 
     def note(self, text: str) -> None:
-        self._bars.console.print(text, style="yellow")
+        if text not in self._said:  # Each fold reads the same data.
+            self._said.add(text)
+            self._bars.console.print(text, style="yellow")
 
     def progress(self, task: str, done: float, total: float) -> None:
         if task not in self._tasks:
@@ -94,12 +97,7 @@ def describe_privacy(privacy: Mapping[str, Any]) -> str:
     return f"epsilon {privacy['epsilon']:.3f} per {privacy['unit']}, delta {privacy['delta']:g}{void}"
 
 
-def print_metrics(metrics: Mapping[str, Any]) -> None:
-    console, test = terminal(), metrics["test"]
-    origin = "simulated " if metrics["simulated_data"] else ""
-    console.print(
-        f"Test on {origin}{test['unit']}s, split by {metrics['split']}, {len(metrics['sites'])} site(s)"
-    )
+def print_scores(console: Console, test: Mapping[str, Any]) -> None:
     table = Table("Class", box=None, pad_edge=False)
     for heading in (*_PER_CLASS.values(), "Support"):
         table.add_column(heading, justify="right")
@@ -107,6 +105,26 @@ def print_metrics(metrics: Mapping[str, Any]) -> None:
         table.add_row(name, *(figure(scores[key]) for key in _PER_CLASS), f"{scores['support']:,}")
     console.print(table, soft_wrap=False)
     console.print(", ".join(f"{label} {figure(test[key])}" for key, label in _SCORES.items()), style="bold")
+    if intervals := test.get("intervals"):
+        ranges = {"balanced accuracy": intervals["balanced_accuracy"]}
+        if test["unit"] == "record":
+            ranges |= {
+                f"{name} AUROC": row["auroc"] for name, row in list(intervals["per_class"].items())[1:]
+            }
+        shown = ", ".join(f"{name} {ends[0]:.3f} to {ends[1]:.3f}" for name, ends in ranges.items() if ends)
+        console.print(f"95% intervals over {intervals['patients']} patients: {shown}")
+    if whole := test.get("end_to_end"):
+        errors = f"{whole['missed']:,} missed and {whole['spurious']:,} false"
+        console.print(f"End to end, with {errors} beats: accuracy {figure(whole['accuracy'])}")
+
+
+def print_metrics(metrics: Mapping[str, Any]) -> None:
+    console, test = terminal(), metrics["test"]
+    origin = "simulated " if metrics["simulated_data"] else ""
+    folds = f", pooled over {len(metrics['folds'])} folds" if "folds" in metrics else ""
+    sites = f"{len(metrics['sites'])} site(s){folds}"
+    console.print(f"Test on {origin}{test['unit']}s, split by {metrics['split']}, {sites}")
+    print_scores(console, test)
     for name, site in metrics["sites"].items():
         if rounds := site["suspended_rounds"]:
             console.print(

@@ -8,6 +8,21 @@ class EcgfedError(Exception):
     """A fault that the user can fix. The CLI prints its text and no traceback."""
 
 
+class UnusableRecordError(EcgfedError):
+    """One recording cannot be used; it is left out and listed, and the run goes on.
+
+    `reason` is a short phrase that names no file or person, such as "broken header". Records are counted by
+    it. `detail` stays with the data.
+    """
+
+    def __init__(self, reason: str, detail: str = "") -> None:
+        super().__init__(reason, detail)
+        self.reason, self.detail = reason, detail
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.detail}" if self.detail else self.reason
+
+
 class RefusedMessageError(EcgfedError):
     """A message was altered, replayed, malformed or meant for someone else."""
 

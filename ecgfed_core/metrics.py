@@ -15,64 +15,105 @@ LOG_ODDS_RANGE = 20.0
 
 
 class Tally(Options):
-    """`confusion[true][predicted]`, and `histograms[class][0: others, 1: members][bin]`."""
+    """`confusion[true][predicted]`, and `histograms[class][0: others, 1: members][bin]`.
+
+    A detector's errors are apart: `missed` beats by true class, and `spurious` ones by predicted class.
+    """
 
     confusion: list[list[int]]
     histograms: list[list[list[int]]] | None = None
+    missed: list[int] | None = None
+    spurious: list[int] | None = None
 
     @classmethod
     def count(cls, logits: Floats, labels: Integers, histograms: bool = False) -> "Tally":
-        classes = logits.shape[1]
-        logits = np.nan_to_num(logits).astype(np.float64)
-        confusion = np.bincount(labels * classes + logits.argmax(1), minlength=classes**2).reshape(
-            classes, -1
-        )
-        binned = (
-            [_histogram(logits, labels, label).tolist() for label in range(classes)] if histograms else None
-        )
-        return cls(confusion=confusion.tolist(), histograms=binned)
+        confusion, binned = unfold_cells(cells_of(logits, labels).ravel(), logits.shape[1])
+        return cls(confusion=confusion.tolist(), histograms=binned.tolist() if histograms else None)
 
     @classmethod
     def total(cls, tallies: Sequence["Tally"]) -> "Tally":
-        binned = [tally.histograms for tally in tallies if tally.histograms]
-        return cls(
-            confusion=np.sum([tally.confusion for tally in tallies], 0).tolist(),
-            histograms=np.sum(binned, 0).tolist() if binned else None,
-        )
+        given = {
+            key: [part for tally in tallies if (part := getattr(tally, key))] for key in cls.model_fields
+        }
+        return cls(**{key: np.sum(parts, 0).tolist() for key, parts in given.items() if parts})
 
     def fits(self, classes: int) -> bool:
+        shapes = ((classes, classes), (classes, 2, BINS), (classes,), (classes,))
         try:
-            shapes = (np.shape(self.confusion), np.shape(self.histograms or []))
+            return all(
+                part is None or np.shape(part) == shape for (_, part), shape in zip(self, shapes, strict=True)
+            )
         except ValueError:
             return False
-        return shapes[0] == (classes, classes) and shapes[1] in ((0,), (classes, 2, BINS))
 
     def scores(self, classes: Sequence[str]) -> dict[str, Any]:
-        """Means over classes cover those that occur in the data. What is undefined is None."""
         confusion = np.array(self.confusion)
-        total = int(confusion.sum())
-        per_class = {}
-        for label, name in enumerate(classes):
-            hits, support, called = confusion[label, label], confusion[label].sum(), confusion[:, label].sum()
-            per_class[name] = {
-                "recall": _ratio(hits, support),
-                "precision": _ratio(hits, called),
-                "specificity": _ratio(total - support - called + hits, total - support),
-                "f1": _ratio(2 * hits, support + called),
-                "auroc": _auroc(*np.array(self.histograms[label])) if self.histograms else None,
-                "support": int(support),
-            }
-        present: list[dict[str, Any]] = [row for row in per_class.values() if row["support"]]
-        recalls = [row["recall"] for row in present]
-        return {
-            "accuracy": _ratio(np.trace(confusion), total),
-            "balanced_accuracy": fmean(recalls) if present else None,
-            "macro_f1": fmean(row["f1"] for row in present) if present else None,
-            "weighted_f1": _ratio(sum(row["f1"] * row["support"] for row in present), total),
-            "g_mean": float(np.prod(recalls) ** (1 / len(recalls))) if present else None,
-            "confusion": self.confusion,
-            "per_class": per_class,
+        scores = scores_of(confusion, np.array(self.histograms) if self.histograms else None, classes)
+        if self.missed and self.spurious and any(self.missed + self.spurious):
+            scores["end_to_end"] = _end_to_end(confusion, self.missed, self.spurious, classes)
+        return scores
+
+
+def cells_of(logits: Floats, labels: Integers) -> Integers:
+    """Where each row counts: its cell of the confusion matrix, then its bin in each class's histogram."""
+    classes, stable = logits.shape[1], np.nan_to_num(logits).astype(np.float64)
+    cells = [labels * classes + stable.argmax(1)]
+    for label in range(classes):
+        bins = np.clip((log_odds(stable, label) / LOG_ODDS_RANGE + 1) * BINS / 2, 0, BINS - 1).astype(
+            np.int64
+        )
+        cells.append(classes**2 + (2 * label + (labels == label)) * BINS + bins)
+    return np.stack(cells, 1)
+
+
+def unfold_cells(cells: Integers, classes: int, weights: Integers | None = None) -> tuple[Integers, Integers]:
+    """The confusion matrix and the histograms."""
+    counts = np.bincount(cells, weights, classes * (classes + 2 * BINS)).astype(np.int64)
+    return counts[: classes**2].reshape(classes, -1), counts[classes**2 :].reshape(classes, 2, BINS)
+
+
+def scores_of(confusion: Integers, histograms: Integers | None, classes: Sequence[str]) -> dict[str, Any]:
+    """Means over classes cover those that occur in the data. What is undefined is None."""
+    total, per_class = int(confusion.sum()), {}
+    for label, name in enumerate(classes):
+        hits, support, called = confusion[label, label], confusion[label].sum(), confusion[:, label].sum()
+        per_class[name] = {
+            "recall": _ratio(hits, support),
+            "precision": _ratio(hits, called),
+            "specificity": _ratio(total - support - called + hits, total - support),
+            "f1": _ratio(2 * hits, support + called),
+            "auroc": None if histograms is None else _auroc(*histograms[label]),
+            "support": int(support),
         }
+    present: list[dict[str, Any]] = [row for row in per_class.values() if row["support"]]
+    recalls = [row["recall"] for row in present]
+    return {
+        "accuracy": _ratio(np.trace(confusion), total),
+        "balanced_accuracy": fmean(recalls) if present else None,
+        "macro_f1": fmean(row["f1"] for row in present) if present else None,
+        "weighted_f1": _ratio(sum(row["f1"] * row["support"] for row in present), total),
+        "g_mean": float(np.prod(recalls) ** (1 / len(recalls))) if present else None,
+        "confusion": confusion.tolist(),
+        "per_class": per_class,
+    }
+
+
+def _end_to_end(
+    confusion: Integers, missed: list[int], spurious: list[int], classes: Sequence[str]
+) -> dict[str, Any]:
+    """The scores when "no beat" is one more class, which is never the right answer."""
+    widened = np.block([[confusion, np.array(missed)[:, None]], [np.array([*spurious, 0])]])
+    scores = scores_of(widened, None, [*classes, ""])
+    per_class = {
+        name: {key: scores["per_class"][name][key] for key in ("recall", "precision", "f1")}
+        for name in classes
+    }
+    return {
+        "missed": sum(missed),
+        "spurious": sum(spurious),
+        "accuracy": scores["accuracy"],
+        "per_class": per_class,
+    }
 
 
 def ranking_error(scores: Floats, labels: Integers) -> float:
@@ -87,11 +128,6 @@ def ranking_error(scores: Floats, labels: Integers) -> float:
 def log_odds(logits: np.ndarray, label: int) -> np.ndarray:
     odds: np.ndarray = logits[:, label] - np.logaddexp.reduce(np.delete(logits, label, 1), axis=1)
     return odds
-
-
-def _histogram(logits: np.ndarray, labels: Integers, label: int) -> Integers:
-    bins = np.clip((log_odds(logits, label) / LOG_ODDS_RANGE + 1) * BINS / 2, 0, BINS - 1).astype(np.int64)
-    return np.bincount((labels == label) * BINS + bins, minlength=2 * BINS).reshape(2, BINS)
 
 
 def _auroc(others: Integers, members: Integers) -> float | None:

@@ -15,8 +15,13 @@ from ecgfed_core.runfolder import RunFolder
 def reopen_data(folder: RunFolder, config: RunConfig, observer: Observer) -> tuple[Cohort, Holding]:
     """The cohort, and what all the sites together held of it."""
     cohort = load_cohort(config, observer)
-    for path in folder.sites.glob(f"*/{MEMORY}"):
-        if Memory.load(path).data != cohort.fingerprint:
-            raise EcgfedError(f"The data has changed since {folder.path} was trained. Restore it.")
+    if fingerprints(folder) - {cohort.fingerprint}:
+        raise EcgfedError(f"The data has changed since {folder.path} was trained. Restore it.")
     parts = (vars(holding).values() for holding in deal_sites(cohort, config).values())
-    return cohort, Holding(*(np.concatenate(rows) for rows in zip(*parts, strict=True)))
+    joined = (np.concatenate(rows) for rows in zip(*parts, strict=True))
+    return cohort, Holding(*(rows[cohort.labels[rows] >= 0] for rows in joined))
+
+
+def fingerprints(folder: RunFolder) -> set[str]:
+    """Of the data that the sites in a run folder trained on."""
+    return {Memory.load(path).data for path in folder.sites.glob(f"*/{MEMORY}")}

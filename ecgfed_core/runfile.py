@@ -8,9 +8,10 @@ from typing import Any
 
 from ecgfed_core.catalog import CONTRACTS, Catalog
 from ecgfed_core.config import RunConfig
+from ecgfed_core.contracts import Dataset
 from ecgfed_core.errors import EcgfedError, did_you_mean
 from ecgfed_core.storage import FORMAT, check_format
-from ecgfed_core.validation import validate
+from ecgfed_core.validation import FALLBACKS, assemble, validate
 
 Table = dict[str, Any]
 RunSpec = str | Path | Mapping[str, Any]
@@ -32,13 +33,20 @@ def load_config(
     return apply_changes(*resolve(spec), data, overrides or {}, catalog or Catalog())
 
 
+def stored_config(path: Path, catalog: Catalog) -> RunConfig:
+    """The config of a run that has been trained. Its data need not be at hand."""
+    table = read_toml(path)
+    check_format(path, table.get("format"))
+    return assemble({key: value for key, value in table.items() if key not in STAMPS}, catalog, str(path))
+
+
 def apply_changes(
     table: Table, origin: str, data: str | Path | None, overrides: Mapping[str, Any], catalog: Catalog
 ) -> RunConfig:
     if "sweep" in table:
         raise EcgfedError(f"{origin} is a grid of runs. Start it with `ecgfed sweep`.")
     if data is not None:
-        table = merge(table, {"dataset": _dataset_for(str(data), catalog)})
+        table = merge(table, {"dataset": dataset_for(str(data), catalog)})
     for key, value in overrides.items():
         table = override(table, key, value)
     return validate(table, catalog, origin)
@@ -77,6 +85,7 @@ class Registry:
         # A wheel carries the file inside the package; a checkout has it one level up.
         bundled = read_toml(next(p for p in (package / REGISTRY, package.parent / REGISTRY) if p.exists()))
         local = read_toml(Path(REGISTRY)) if Path(REGISTRY).exists() else {}
+        local.pop(FALLBACKS, None)  # In a checkout, the two files are one.
         runs, defaults = local.pop("runs", {}), local.pop("defaults", {})
         if (
             local
@@ -85,7 +94,8 @@ class Registry:
         ):
             key = next(iter(local), "runs")
             raise EcgfedError(f"{REGISTRY}: '{key}' is out of place. Put each run under [runs.NAME].")
-        return cls(merge(merge({}, bundled["defaults"]), defaults), bundled["runs"] | runs)
+        base = merge({}, bundled["defaults"]) | {FALLBACKS: bundled[FALLBACKS]}
+        return cls(merge(base, defaults), bundled["runs"] | runs)
 
     def expand(self, table: Table, origin: str) -> Table:
         chain, names = [table], list[str]()
@@ -120,10 +130,15 @@ def merge(base: Table, changes: Mapping[str, Any]) -> Table:
     """Lay `changes` over `base`. Tables merge, and anything else is replaced."""
     merged = dict(base)
     for key, value in changes.items():
-        if key == "transport":
-            merged[key] = _merge_transports(base.get(key, []), value)
+        if key == FALLBACKS:
+            raise EcgfedError(f"{key}: no such key. Remove it.")
+        if key == "transport" or (key == "dataset" and list in (type(value), type(base.get(key)))):
+            old = base.get(key, [])
+            merged[key] = _merge_lists(old if isinstance(old, list) else [old], value)
         elif key in CONTRACTS:
             merged[key] = _merge_plugin(key, base.get(key, {}), value)
+            if "name" in _as_table(value) and FALLBACKS in merged:  # What the user names is never replaced.
+                merged[FALLBACKS] = {point: name for point, name in merged[FALLBACKS].items() if point != key}
         else:
             merged[key] = _merge_tables(base.get(key), value)
     return merged
@@ -147,11 +162,11 @@ def _merge_plugin(point: str, old: Any, new: Any) -> Any:
     return _merge_tables(old, new)
 
 
-def _merge_transports(old: list[Table], new: Any) -> list[Table]:
-    """The list is replaced, but a transport that stays keeps its options."""
+def _merge_lists(old: list[Table], new: Any) -> list[Table]:
+    """The list is replaced, but a plugin that stays keeps its options."""
     layers = [_as_table(layer) for layer in (new if isinstance(new, list) else [new])]
     if isinstance(new, dict) and "name" not in new:
-        # Options alone go to the first transport, and the rest of the list stays.
+        # Options alone go to the first plugin, and the rest of the list stays.
         return [_merge_tables(old[0] if old else {}, new), *old[1:]]
     return [
         _merge_tables(next((kept for kept in old if kept.get("name") == layer.get("name")), {}), layer)
@@ -189,16 +204,14 @@ def parse_overrides(settings: Iterable[str]) -> Table:
     return overrides
 
 
-def _dataset_for(data: str, catalog: Catalog) -> Table:
+def dataset_for(data: str, catalog: Catalog) -> Table:
     if data in catalog.plugins["dataset"]:
         return {"name": data}
     path = Path(data).expanduser()
     if not path.exists():
         hint = did_you_mean(data, catalog.plugins["dataset"])
-        raise EcgfedError(f"--data: '{data}' is neither a dataset nor a path that exists. {hint}")
+        raise EcgfedError(f"'{data}' is neither a dataset nor a path that exists. {hint}")
     for dataset in catalog.every("dataset"):
-        if (options := dataset.options_for(path.resolve())) is not None:  # type: ignore[attr-defined]
+        if issubclass(dataset, Dataset) and (options := dataset.options_for(path.resolve())) is not None:
             return {"name": dataset.name, **options}
-    raise EcgfedError(
-        f"--data: no dataset recognises {path}. `ecgfed plugins dataset` lists what can be read."
-    )
+    raise EcgfedError(f"No dataset recognises {path}. `ecgfed plugins dataset` lists what can be read.")

@@ -36,7 +36,10 @@ class RunFolder:
         self.history = path / "history.csv"
         self.metrics = path / "metrics.json"  # Written last: it marks the run as finished.
         self.server = path / "server"
+        self.summary = self.server / "summary.json"
         self.sites = path / "sites"
+        self.folds = path / "folds"
+        self.remarks = path / "records.csv"
 
     @property
     def run_id(self) -> str:
@@ -53,6 +56,11 @@ class RunFolder:
             raise EcgfedError(f"{self.metrics} is damaged ({error}). Delete it and use --resume.") from None
         check_format(self.metrics, metrics.get("format"))
         return metrics
+
+    def finished_model(self) -> Path:
+        if "folds" in self.read_metrics():
+            raise EcgfedError(f"{self.path} has a model for each fold. Give one, such as {self.folds / '0'}.")
+        return self.model
 
     @contextmanager
     def claim(self, config: RunConfig, resume: bool) -> Iterator[None]:
@@ -84,8 +92,9 @@ class RunFolder:
                 yield
             except Exception:
                 # A run that failed on its data has nothing to resume, and must not block the next try.
-                if fresh and not (self.server.exists() or self.sites.exists()):
-                    shutil.rmtree(self.path) if created else self.config.unlink()
+                if fresh and not (self.sites.exists() or self.server.exists() or any(self.folds.glob("*"))):
+                    for path in [self.path] if created else [self.config, self.folds, self.remarks]:
+                        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
                 raise
         finally:
             lock.release()

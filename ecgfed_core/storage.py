@@ -1,8 +1,8 @@
 """Where files live, and how they are written so that a crash leaves the old file or the new one."""
 
+import codecs
 import csv
 import hashlib
-import io
 import json
 import os
 import tempfile
@@ -60,10 +60,15 @@ def write_file(path: Path, content: bytes) -> None:
         file.write(content)
 
 
+def write_json(path: Path, value: object) -> None:
+    write_file(path, json.dumps(value, indent=1, allow_nan=False).encode())
+
+
 def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(cell, row) for row in rows)
-    write_file(path, text.getvalue().encode())
+    with replacing(path) as file:
+        csv.writer(codecs.getwriter("utf-8")(file, "replace"), lineterminator="\n").writerows(
+            map(cell, row) for row in rows
+        )
 
 
 def cell(value: object) -> object:

@@ -6,31 +6,46 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from ecgfed_core.catalog import CONTRACTS, Catalog
-from ecgfed_core.config import RunConfig, Settings
+from ecgfed_core.config import RunConfig, Settings, unmet_needs
 from ecgfed_core.contracts import Plugin
+from ecgfed_core.data.combined import Combined
 from ecgfed_core.errors import EcgfedError, did_you_mean
+
+# Hook points that take a list of plugins.
+LISTS = ("dataset", "transport")
+# By hook point, what replaces a default plugin whose needs the run does not meet.
+FALLBACKS = "fallbacks"
 
 Checked = TypeVar("Checked", bound=BaseModel)
 
 
 def validate(table: Mapping[str, Any], catalog: Catalog, origin: str) -> RunConfig:
+    config = assemble(table, catalog, origin)
+    for point, spec in table.get(FALLBACKS, {}).items():
+        if any(unmet_needs(getattr(config, point), config.plugins)):
+            other = assemble({**table, point: {**table[point], "name": spec}}, catalog, origin)
+            config = config if any(unmet_needs(getattr(other, point), other.plugins)) else other
+    if problems := list(config.problems()):
+        raise refusal(origin, problems)
+    return config
+
+
+def assemble(table: Mapping[str, Any], catalog: Catalog, origin: str) -> RunConfig:
+    """Each setting and plugin checked alone, which touches no data."""
     problems: list[str] = []
-    settings = check_options(Settings, {k: v for k, v in table.items() if k not in CONTRACTS}, "", problems)
+    plain = {key: value for key, value in table.items() if key not in (*CONTRACTS, FALLBACKS)}
+    settings = check_options(Settings, plain, "", problems)
     plugins: dict[str, Any] = {}
     for point in (point for point in CONTRACTS if point in table):
-        spec = table[point]
-        if point == "transport":
-            layers = spec if isinstance(spec, list) else [spec]
-            plugins[point] = [configure(point, layer, catalog, problems) for layer in layers]
-            if not layers:
-                problems.append('transport: the list is empty. For no encryption, say "plain".')
-        else:
-            plugins[point] = configure(point, spec, catalog, problems)
-    if settings and not problems:
-        config = RunConfig(**dict(settings), **plugins)
-        if not (problems := list(config.problems())):
-            return config
-    raise refusal(origin, problems)
+        specs = table[point] if point in LISTS and isinstance(table[point], list) else [table[point]]
+        made: list[Any] = [configure(point, spec, catalog, problems) for spec in specs]
+        if not made:
+            problems.append(f"{point}: the list is empty. {did_you_mean('', catalog.plugins[point])}")
+        elif not problems:
+            plugins[point] = made if point == "transport" else Combined(parts=made) if made[1:] else made[0]
+    if problems or not settings:
+        raise refusal(origin, problems)
+    return RunConfig(**dict(settings), **plugins).settled()
 
 
 def refusal(origin: str, problems: list[str]) -> EcgfedError:

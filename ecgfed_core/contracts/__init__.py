@@ -2,6 +2,7 @@
 
 from ecgfed_core.contracts.data import Dataset, Filter, NamedSplit, Partitioner, Segmenter
 from ecgfed_core.contracts.federation import (
+    EVERYONE,
     SERVER,
     Address,
     Aggregator,
@@ -17,6 +18,7 @@ from ecgfed_core.contracts.learning import Explainer, Input, Loss, LossFunction,
 from ecgfed_core.contracts.plugin import (
     ANNOTATIONS,
     ATTENTION,
+    BATCH_STATISTICS,
     PLAINTEXT_UPDATES,
     WHOLE_RECORD,
     Capability,
@@ -28,6 +30,8 @@ from ecgfed_core.contracts.privacy import Guard, Lesson, Plan, Privacy, Spend, S
 __all__ = [
     "ANNOTATIONS",
     "ATTENTION",
+    "BATCH_STATISTICS",
+    "EVERYONE",
     "PLAINTEXT_UPDATES",
     "SERVER",
     "WHOLE_RECORD",

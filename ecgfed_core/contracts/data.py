@@ -1,17 +1,16 @@
 """Contracts on the way from recordings to a site's beats."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
 from ecgfed_core.contracts.plugin import Plugin
-from ecgfed_core.data.beats import Beats
-from ecgfed_core.data.recording import Floats, Integers, Recording, Source
+from ecgfed_core.data.recording import Floats, Integers, Recording, Source, Unit
 from ecgfed_core.observer import Observer
 
 
@@ -40,7 +39,19 @@ class Dataset(Plugin):
         """Every selected recording, in a fixed order, fetched first if need be."""
 
     @abstractmethod
-    def read(self, source: Source) -> Recording: ...
+    def read(self, source: Source) -> Recording:
+        """At its own rate, with all its leads. Raise `UnusableRecordError` to have it left out and listed."""
+
+    def unit(self) -> Unit:
+        """What labels belong to, and so what is scored."""
+        return "beat"
+
+    def is_simulated(self) -> bool:
+        return self.simulated
+
+    def members(self) -> "list[Dataset]":
+        """The datasets that this one is made of."""
+        return [self]
 
     def named_splits(self) -> Mapping[str, NamedSplit]:
         return {}
@@ -62,9 +73,22 @@ class Filter(Plugin):
 class Segmenter(Plugin):
     hook_point = "segmenter"
 
+    before: int = Field(99, ge=0, le=5000, description="Samples before R, at the run's rate.")
+    after: int = Field(201, ge=1, le=5000, description="Samples from R on.")
+    edges: Literal["drop", "pad"] = Field(
+        "drop", description="Drop or zero-pad a beat without a whole window."
+    )
+
     @abstractmethod
-    def segment(self, recording: Recording) -> Beats:
-        """Find and cut the beats of a filtered recording; `cut_beats` does the cutting."""
+    def find(self, recording: Recording) -> Integers:
+        """The R peaks, in rising order. The core cuts the windows, and gives each its rhythm and label.
+
+        The recording is unfiltered and finite, and holds every usable lead, the run's own first.
+        """
+
+    def leads_used(self, recording: Recording) -> tuple[str, ...]:
+        """Which leads `find` reads."""
+        return recording.leads
 
 
 class Partitioner(Plugin):
@@ -72,9 +96,17 @@ class Partitioner(Plugin):
 
     sites: int = Field(5, ge=1, le=1000, description="Number of sites; 1 is central training.")
 
+    def site_count(self) -> int | None:
+        """How many sites there will be, if that is known before the data is read."""
+        return self.sites
+
+    def site_names(self, origins: Sequence[str]) -> list[str]:
+        """The sites, given where each unit came from."""
+        return [f"site-{number}" for number in range(self.sites)]
+
     @abstractmethod
-    def deal(self, counts: Integers, rng: np.random.Generator) -> Integers:
-        """The site, from 0, of each unit: a whole patient, or a beat under a split by beat.
+    def deal(self, counts: Integers, origins: Sequence[str], rng: np.random.Generator) -> Integers:
+        """An index into `site_names` for each unit: a whole patient, or a beat under a split by beat.
 
         `counts` is (units, classes), with at least as many units as sites. No site may stay empty.
         """

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from ecgfed_core.config import RunConfig
     from ecgfed_core.runfolder import RunFolder
 
-SERVER = "server"
+# No site may take either name.
+SERVER, EVERYONE = "server", "all"
 
 
 class Suspension(Options):

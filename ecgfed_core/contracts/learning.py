@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from ecgfed_core.contracts.plugin import WHOLE_RECORD, Capability, Options, Plugin
+from ecgfed_core.data.recording import Unit
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -27,6 +28,7 @@ class Shape(Options):
     rate: float
     samples: int
     peak: int
+    unit: Unit = "beat"
 
 
 class Model(Plugin):
@@ -41,8 +43,12 @@ class Model(Plugin):
         """A network from `inputs` to (batch, classes) logits, drawing randomness from PyTorch alone.
 
         If the model offers `ATTENTION`, the network's `attention` takes the same inputs and gives
-        (batch, samples) weights that sum to one. docs/privacy.md names two ways to speed up DP-SGD.
+        (batch, samples) or (batch, leads, samples) weights that sum to one for each beat.
+        docs/privacy.md names two ways to speed up DP-SGD.
         """
+
+    def initialise(self, network: nn.Module) -> None:
+        """Load pretrained weights. Only the server calls this, once, for the run's initial model."""
 
     def gains_from_bf16(self, device: str, batch_size: int) -> bool:
         """Whether training is faster in bf16 on a "cpu" or "cuda" device that has it in hardware."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -23,6 +23,7 @@ class Capability:
 ANNOTATIONS = Capability("beat annotations", offered_by="dataset")
 ATTENTION = Capability("attention weights", offered_by="model")
 PLAINTEXT_UPDATES = Capability("updates that the server can read")
+BATCH_STATISTICS = Capability("statistics of whole batches, as BatchNorm keeps")
 WHOLE_RECORD = Capability("features drawn from a whole record")
 
 
@@ -49,6 +50,10 @@ class Plugin(Options):
 
     def rules_out(self) -> Collection[Capability]:
         return ()
+
+    def settled(self, config: RunConfig) -> Self:
+        """The plugin with its "auto" options decided, so that config.toml shows what ran."""
+        return self
 
     def problems(self, config: RunConfig) -> Iterable[str]:
         """Other reasons to refuse the run before any work, each with its way out."""

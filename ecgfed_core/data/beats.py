@@ -1,35 +1,88 @@
 """The beats of one recording, with the rhythm around each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
-from ecgfed_core.data.recording import Annotations, Floats, Integers, Recording
+from ecgfed_core.data.recording import UNLABELLED, Annotations, Floats, Integers
 
 RR_HORIZONS = (10, 100)
 LONE_BEAT_RR = 1.0
+# ANSI/AAMI EC57's window for matching a detection with an annotation.
+MATCH_SECONDS = 0.15
+# The label of a detection that matches no annotation.
+SPURIOUS = -2
+TEMPLATE_BEATS = 5000
 
 
 @dataclass(frozen=True)
 class Beats:
-    """A row per beat; `contracts.Input` describes the arrays. `peak` is R's index in each window."""
+    """A row per beat; `contracts.Input` describes the arrays. `samples` are the R peaks."""
 
     signal: Floats
     rr: Floats
     rr_means: Floats
     labels: Integers
     samples: Integers
-    peak: int
+
+    def only(self, keep: NDArray[np.bool_]) -> Self:
+        return (
+            self
+            if keep.all()
+            else replace(self, **{f.name: getattr(self, f.name)[keep] for f in fields(self)})
+        )
+
+    @property
+    def records(self) -> Integers:
+        """With `templates`, lets one record's beats be read as a cohort's are."""
+        return np.zeros(len(self.labels), np.int64)
+
+    @property
+    def templates(self) -> Floats:
+        """The median beat, as the one row; of a long record, over an even sample."""
+        sample = self.signal[:: -(-len(self.signal) // TEMPLATE_BEATS)]
+        return np.asarray(np.median(sample, 0, keepdims=True), np.float32)
 
 
-def cut_beats(recording: Recording, found: Annotations, before: int, after: int) -> Beats:
-    """Cut a window round each peak. Peaks too near an edge still count towards the rhythm."""
-    rr, rr_means = _rhythm(found.samples / recording.rate)
-    whole = (found.samples >= before) & (found.samples + after <= recording.signal.shape[1])
-    samples = found.samples[whole]
-    windows = recording.signal[:, samples[:, None] + np.arange(-before, after)]
-    signal = np.ascontiguousarray(windows.transpose(1, 0, 2))
-    return Beats(signal, rr[whole], rr_means[whole], found.labels[whole], samples, before)
+def cut_beats(
+    signal: Floats, rate: float, found: Annotations, before: int, after: int, pad: bool = False
+) -> Beats:
+    """Cut a window round each peak. A peak that is dropped at an edge still counts towards the rhythm."""
+    rr, rr_means = _rhythm(found.samples / rate)
+    starts, size, length = found.samples - before, before + after, signal.shape[1]
+    whole = has_window(found.samples, before, after, length)
+    if length >= size:
+        windows = sliding_window_view(signal, size, axis=1).transpose(1, 0, 2)[starts.clip(0, length - size)]
+    else:
+        windows = np.zeros((len(starts), len(signal), size), np.float32)
+    for row in np.flatnonzero(~whole):
+        places = starts[row] + np.arange(size)
+        windows[row] = signal[:, places.clip(0, length - 1)] * ((places >= 0) & (places < length))
+    return Beats(windows, rr, rr_means, found.labels, found.samples).only(whole | pad)
+
+
+def has_window(samples: Integers, before: int, after: int, length: int) -> NDArray[np.bool_]:
+    return (samples >= before) & (samples + after <= length)
+
+
+def match_peaks(peaks: Integers, marks: Annotations, rate: float) -> tuple[Integers, Annotations]:
+    """Each peak's label, from the annotation that no nearer peak matches, and the annotations missed."""
+    if not (len(peaks) and len(marks.samples)):
+        return np.full(len(peaks), SPURIOUS), marks
+    nearest = _nearest(marks.samples, peaks)
+    mutual = _nearest(peaks, marks.samples)[nearest] == np.arange(len(peaks))
+    matched = mutual & (np.abs(marks.samples[nearest] - peaks) <= MATCH_SECONDS * rate)
+    missed = np.setdiff1d(np.flatnonzero(marks.labels != UNLABELLED), nearest[matched])
+    return np.where(matched, marks.labels[nearest], SPURIOUS), Annotations(
+        marks.samples[missed], marks.labels[missed]
+    )
+
+
+def _nearest(rising: Integers, places: Integers) -> NDArray[Any]:
+    return np.searchsorted((rising[:-1] + rising[1:]) / 2, places)
 
 
 def _rhythm(seconds: np.ndarray) -> tuple[Floats, Floats]:

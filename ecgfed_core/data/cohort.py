@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,17 +17,38 @@ from ecgfed_core.storage import load_arrays, replacing, save_arrays
 SIGNAL, INDEX = "signal.f32", "index.safetensors"
 
 
+class Remark(NamedTuple):
+    """What happened to one record. Only `reason` is free of names."""
+
+    record: str
+    left_out: bool
+    reason: str
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A record on its way into a cohort. `likeness` is equal for records that hold the same signal."""
+
+    source: Source
+    beats: Beats
+    missed: Integers
+    likeness: str
+
+
 @dataclass(frozen=True)
 class Cohort:
-    """Arrays have a row per beat, except `templates`, `record_names` and `record_patients`."""
+    """Arrays have a row per beat; `templates`, `missed` (by class) and `record_*` have one per record."""
 
     folder: Path
     shape: Shape
     fingerprint: str
-    notes: list[str]
+    remarks: list[Remark]
     record_names: list[str]
     record_patients: list[str]
+    record_sites: list[str]
     templates: Floats
+    missed: Integers
     signal: Floats
     rr: Floats
     rr_means: Floats
@@ -33,7 +56,7 @@ class Cohort:
     samples: Integers
     records: Integers
 
-    @property
+    @cached_property
     def patients(self) -> Integers:
         """Each beat's patient, as a number."""
         return np.unique(self.record_patients, return_inverse=True)[1].astype(np.int64)[self.records]
@@ -46,35 +69,61 @@ class Cohort:
         if (folder / SIGNAL).stat().st_size != 4 * np.prod(size):
             raise EcgfedError(f"{folder / SIGNAL} is damaged. Run `ecgfed cache --clear`.")
         signal = np.asarray(np.memmap(folder / SIGNAL, np.float32, "r", shape=size))
-        facts.update(arrays)
+        facts.update(arrays, remarks=[Remark(*remark) for remark in facts["remarks"]])
         return cls(folder, shape, signal=signal, **facts)
 
 
 def write_cohort(
-    folder: Path, cut: Iterable[tuple[Source, Shape, Beats]], fingerprint: str, notes: list[str]
+    folder: Path, shape: Shape, entries: Iterable[Entry], fingerprint: str, remarks: list[Remark]
 ) -> None:
     """Store recordings one at a time, so that memory does not grow with the dataset's signals.
 
-    `cut` must yield at least once, and may add to `notes`. The index is written last: it marks the
+    `entries` must yield at least once, and may add to `remarks`. The index is written last: it marks the
     cohort as whole.
     """
-    sources, rows = [], []
+    sources, likenesses, rows = [], [], []
     with replacing(folder / SIGNAL) as file:
-        for number, (source, shape, beats) in enumerate(cut):  # noqa: B007
-            keep = beats.labels != UNLABELLED
-            file.write(beats.signal[keep].astype(np.float32, copy=False).tobytes())
-            sources.append(source)
-            rows.append(
-                {name: getattr(beats, name)[keep] for name in ("rr", "rr_means", "labels", "samples")}
-                | {"records": np.full(keep.sum(), number), "templates": np.median(beats.signal, 0)[None]}
-            )
+        for number, entry in enumerate(entries):
+            beats = entry.beats.only(entry.beats.labels != UNLABELLED)
+            file.write(np.ascontiguousarray(beats.signal, np.float32).data)
+            sources.append(entry.source)
+            likenesses.append(entry.likeness)
+            row: dict[str, Any] = {
+                name: getattr(beats, name) for name in ("rr", "rr_means", "labels", "samples")
+            }
+            row["records"] = np.full(len(beats.labels), number)
+            row["templates"] = entry.beats.templates
+            row["missed"] = np.bincount(entry.missed, minlength=len(shape.classes))[None]
+            rows.append(row)
+    patients = _join_twins(sources, likenesses, remarks)
     facts = {
         "shape": shape.model_dump(),
         "fingerprint": fingerprint,
-        "notes": notes,
+        "remarks": remarks,
         "record_names": [source.name for source in sources],
-        "record_patients": [source.patient for source in sources],
+        "record_patients": patients,
+        "record_sites": [source.site for source in sources],
     }
     save_arrays(
         folder / INDEX, {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}, facts
     )
+
+
+def _join_twins(sources: list[Source], likenesses: list[str], remarks: list[Remark]) -> list[str]:
+    """Each record's patient, where ids that share a signal are one patient."""
+    joined: dict[str, str] = {}
+    first_with: dict[str, Source] = {}
+
+    def root(patient: str) -> str:
+        while patient in joined:
+            patient = joined[patient]
+        return patient
+
+    for source, likeness in zip(sources, likenesses, strict=True):
+        twin = first_with.setdefault(likeness, source)
+        if root(twin.patient) != root(source.patient):
+            joined[root(source.patient)] = root(twin.patient)
+            remarks.append(
+                Remark(source.name, False, "Counted as one patient with its identical twin", twin.name)
+            )
+    return [root(source.patient) for source in sources]

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ecgfed_core.contracts import Input
+from ecgfed_core.data.beats import Beats
 from ecgfed_core.data.cohort import Cohort
 from ecgfed_core.data.recording import Integers
 
@@ -13,7 +14,9 @@ from ecgfed_core.data.recording import Integers
 class Examples:
     """Some rows of a cohort on a device, holding only the inputs that the model declared."""
 
-    def __init__(self, cohort: Cohort, rows: Integers, inputs: Sequence[Input], device: str = "cpu") -> None:
+    def __init__(
+        self, cohort: Cohort | Beats, rows: Integers | slice, inputs: Sequence[Input], device: str = "cpu"
+    ) -> None:
         self.labels = torch.from_numpy(cohort.labels[rows]).to(device)
         # A template is stored once for its record, and looked up through this.
         self._records = torch.from_numpy(cohort.records[rows]).to(device)

@@ -1,11 +1,12 @@
 """Leads are chosen by name, never by position."""
 
-from dataclasses import replace
+from ecgfed_core.data.recording import Floats, Recording
+from ecgfed_core.errors import UnusableRecordError
 
-from ecgfed_core.data.recording import Recording
-
-_STANDARD = ("I", "II", "III", "aVR", "aVL", "aVF", "V1", "V2", "V3", "V4", "V5", "V6")
-_SPELLINGS = {name.upper(): name for name in _STANDARD} | {"MLI": "I", "MLII": "II", "MLIII": "III"}
+STANDARD_LEADS = ("I", "II", "III", "aVR", "aVL", "aVF", "V1", "V2", "V3", "V4", "V5", "V6")
+_SPELLINGS = {name.upper(): name for name in STANDARD_LEADS} | {"MLI": "I", "MLII": "II", "MLIII": "III"}
+# Einthoven's and Goldberger's relations: the parts of I and of II in each other limb lead.
+DERIVED = {"III": (-1.0, 1.0), "aVR": (-0.5, -0.5), "aVL": (1.0, -0.5), "aVF": (-0.5, 1.0)}
 
 
 def lead_name(spelling: str) -> str:
@@ -13,12 +14,17 @@ def lead_name(spelling: str) -> str:
     return _SPELLINGS.get(spelling.strip().upper(), spelling.strip())
 
 
-def pick_leads(recording: Recording, wanted: list[str]) -> Recording | None:
-    """The wanted leads in order, `stand_ins` holding those that were used; None if one is missing."""
-    held = [lead_name(lead) for lead in recording.leads]
-    taken = [lead if lead in held else recording.stand_ins.get(lead) for lead in wanted]
-    if len(set(taken) & set(held)) < len(wanted):
-        return None
-    rows = [held.index(lead) for lead in taken if lead]
-    used = {lead: held[row] for lead, row in zip(wanted, rows, strict=True) if held[row] != lead}
-    return replace(recording, signal=recording.signal[rows], leads=tuple(wanted), stand_ins=used)
+def pick_leads(recording: Recording, wanted: list[str]) -> dict[str, Floats]:
+    """The wanted leads in order, under the names of those taken: a stand-in keeps its own."""
+    held = dict(zip(map(lead_name, recording.leads), recording.signal, strict=True))
+    picked = {}
+    for lead in wanted:
+        if lead in held:
+            picked[lead] = held[lead]
+        elif lead in DERIVED and {"I", "II"} <= held.keys():
+            picked[lead] = DERIVED[lead][0] * held["I"] + DERIVED[lead][1] * held["II"]
+        elif (stand_in := recording.stand_ins.get(lead, "")) in held.keys() - picked.keys() - set(wanted):
+            picked[stand_in] = held[stand_in]
+        else:
+            raise UnusableRecordError(f"no lead {lead}", f"it has {', '.join(held)}")
+    return picked

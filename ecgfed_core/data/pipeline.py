@@ -4,20 +4,19 @@ import hashlib
 import json
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import replace
-from importlib.metadata import version
+from collections.abc import Iterable, Iterator
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
 
 from ecgfed_core.config import RunConfig
-from ecgfed_core.contracts import Plugin, Shape
-from ecgfed_core.data.beats import Beats
-from ecgfed_core.data.cohort import INDEX, Cohort, write_cohort
+from ecgfed_core.data.cohort import INDEX, Cohort, Entry, Remark, write_cohort
+from ecgfed_core.data.combined import relabel
 from ecgfed_core.data.leads import pick_leads
-from ecgfed_core.data.recording import UNLABELLED, Source
-from ecgfed_core.errors import EcgfedError
+from ecgfed_core.data.prepare import prepare
+from ecgfed_core.data.recording import Recording, Source
+from ecgfed_core.errors import EcgfedError, UnusableRecordError
 from ecgfed_core.observer import Observer
 from ecgfed_core.storage import cache_home, file_digest
 
@@ -26,63 +25,62 @@ NAMES_IN_A_NOTE = 8
 
 def load_cohort(config: RunConfig, observer: Observer) -> Cohort:
     """The run's beats, from the cache if they are there."""
-    sources = config.dataset.sources(observer)
-    fingerprint = _digest([(source.name, source.patient, source.fingerprint) for source in sources])
-    steps = (config.dataset, config.filter, config.segmenter)
-    recipe = [(step.table(), _code_digest(step)) for step in steps]
-    folder = cache_home() / _digest([version("ecgfed"), fingerprint, config.lead_names, recipe])[:32]
+    sources, shape = config.dataset.sources(observer), config.shape
+    fingerprint = _digest([astuple(source) for source in sources])
+    steps = (*config.dataset.members(), config.filter, config.segmenter)
+    recipe = [(step.table(), _code_digest(type(step))) for step in steps]
+    folder = cache_home() / _digest([_code_digest(Cohort), fingerprint, shape.model_dump(), recipe])[:32]
     if not (folder / INDEX).exists():
         cache_home().mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.mkdir(mode=0o700, exist_ok=True)
-        notes: list[str] = []
-        write_cohort(folder, _cut_all(config, sources, notes, observer), fingerprint, notes)
+        remarks: list[Remark] = []
+        write_cohort(folder, shape, _entries(config, sources, remarks, observer), fingerprint, remarks)
     cohort = Cohort.open(folder)
-    for note in cohort.notes:
+    for note in summarise_remarks(cohort.remarks):
         observer.note(note)
     return cohort
 
 
-def _cut_all(
-    config: RunConfig, sources: list[Source], notes: list[str], observer: Observer
-) -> Iterator[tuple[Source, Shape, Beats]]:
-    remarks: dict[str, list[str]] = defaultdict(list)
-    first: Shape | None = None
+def _entries(
+    config: RunConfig, sources: list[Source], remarks: list[Remark], observer: Observer
+) -> Iterator[Entry]:
+    own_classes, classes, kept = config.dataset.classes(), tuple(config.shape.classes), 0
     for done, source in enumerate(sources):
         observer.progress("Cutting beats", done, len(sources))
-        whole = config.dataset.read(source)
-        recording = pick_leads(whole, config.lead_names)
-        if recording is None:
-            remarks[f"Left out for lack of leads {', '.join(config.lead_names)}"].append(source.name)
+        try:
+            recording = relabel(config.dataset.read(source), own_classes, classes)
+            prepared = prepare(recording, config)
+            if (prepared.beats.labels < 0).all():
+                raise UnusableRecordError("no label among the run's classes")
+        except UnusableRecordError as error:
+            remarks.append(Remark(source.name, True, error.reason, error.detail))
             continue
-        if not np.isfinite(recording.signal).all():
-            remarks["Left out for gaps in the signal"].append(source.name)
-            continue
-        cleaned = config.filter.apply(recording.signal, recording.rate)
-        beats = config.segmenter.segment(replace(recording, signal=cleaned))
-        if not (beats.labels != UNLABELLED).any():
-            remarks["Left out for lack of a whole labelled beat"].append(source.name)
-            continue
-        for lead, stand_in in recording.stand_ins.items():
-            remarks[f"{stand_in} stands in for lead {lead}"].append(source.name)
-        shape = Shape(
-            classes=list(config.dataset.classes()),
-            leads=config.lead_names,
-            rate=recording.rate,
-            samples=beats.signal.shape[2],
-            peak=beats.peak,
-        )
-        first = first or shape
-        if shape != first:
-            raise EcgfedError(
-                f"Record {source.name} is sampled at {shape.rate:g} Hz and those before it at "
-                f"{first.rate:g} Hz. Select records of one rate."
-            )
-        yield source, shape, beats
+        remarks += [Remark(source.name, False, remark) for remark in prepared.remarks]
+        kept += 1
+        yield Entry(source, prepared.beats, prepared.missed, _likeness(recording, config.lead_names))
     observer.progress("Cutting beats", len(sources), len(sources))
-    notes.extend(f"{remark}: {_listed(names)}." for remark, names in remarks.items())
-    if first is None:
+    if not kept:
+        example = [f"{remark.record}: {remark.detail}." for remark in remarks if remark.detail][:1]
         advice = "Check `leads` and the dataset's options."
-        raise EcgfedError(" ".join([f"{config.dataset.title} gave no beats.", *notes, advice]))
+        raise EcgfedError(
+            " ".join(
+                [f"{config.dataset.title} gave no beats.", *summarise_remarks(remarks), *example, advice]
+            )
+        )
+
+
+def _likeness(recording: Recording, leads: list[str]) -> str:
+    """Of the first lead in whole microvolts, so that it holds across file formats and lead orders."""
+    lead = next(iter(pick_leads(recording, leads[:1]).values()))
+    microvolts = np.rint(np.nan_to_num(lead, posinf=0, neginf=0) * 1000).astype(np.int32)
+    return hashlib.sha256(microvolts.data).hexdigest()
+
+
+def summarise_remarks(remarks: Iterable[Remark]) -> list[str]:
+    records: dict[str, list[str]] = defaultdict(list)
+    for remark in remarks:
+        records[f"Left out ({remark.reason})" if remark.left_out else remark.reason].append(remark.record)
+    return [f"{heading}: {_listed(names)}." for heading, names in records.items()]
 
 
 def _listed(names: list[str]) -> str:
@@ -94,12 +92,12 @@ def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def _code_digest(plugin: Plugin) -> str:
+def _code_digest(kind: type) -> str:
     """Editing a plugin must not bring back its old beats: hash its package, or its lone file."""
-    module = sys.modules.get(type(plugin).__module__)
+    module = sys.modules.get(kind.__module__)
     if module is None or not getattr(module, "__file__", None):
         # Typed into a notebook: there is no source to hash, so this definition gets its own entry.
-        return f"{_PROCESS}-{id(type(plugin))}"
+        return f"{_PROCESS}-{id(kind)}"
     file = Path(str(module.__file__))
     in_package = (file.parent / "__init__.py").exists()
     return _digest(

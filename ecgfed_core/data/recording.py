@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
+
+Unit = Literal["beat", "record"]
 
 UNLABELLED = -1
 
@@ -17,12 +20,13 @@ class Source:
     """A recording that has not been read yet.
 
     `fingerprint` must change whenever the content can, other than through the dataset's options or
-    code: cached beats are found by it.
+    code: cached beats are found by it. `site` is the hospital that it came from, where a dataset has several.
     """
 
     name: str
     patient: str
     fingerprint: str
+    site: str = ""
 
 
 @dataclass(frozen=True)
@@ -41,8 +45,9 @@ class Annotations:
 class Recording:
     """A signal in millivolts, shaped (leads, samples), at `rate` samples a second.
 
-    `stand_ins` maps a lead that the recording lacks to one that may take its place; a run that
-    uses one says so.
+    Gaps are NaN. Labels are in `annotations` if they belong to beats, and in `label` if they belong to
+    the whole recording. `stand_ins` maps a lead that the recording lacks to one that may take its
+    place; a run that uses one says so.
     """
 
     signal: Floats
@@ -50,3 +55,4 @@ class Recording:
     leads: tuple[str, ...]
     annotations: Annotations | None = None
     stand_ins: Mapping[str, str] = field(default_factory=dict)
+    label: int = UNLABELLED

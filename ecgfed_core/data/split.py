@@ -13,7 +13,7 @@ from ecgfed_core.seeds import stream
 
 @dataclass(frozen=True)
 class Holding:
-    """One site's beats, as rows of a cohort."""
+    """One site's beats, as rows of a cohort. Only `test` may hold spurious detections."""
 
     train: Integers
     validation: Integers
@@ -22,42 +22,63 @@ class Holding:
 
 def deal_sites(cohort: Cohort, config: RunConfig) -> dict[str, Holding]:
     """Share a cohort among simulated sites, each of which then splits what it holds."""
-    split, sites = config.split, config.partitioner.sites
-    units = cohort.patients if split.by == "patient" else np.arange(len(cohort.labels))
+    split, partitioner, labels = config.split, config.partitioner, cohort.labels
+    units = cohort.patients if split.by == "patient" else np.arange(len(labels))
     pool, fixed_test = _named_rows(cohort, config)
-    present, unit_of_row = np.unique(units[pool], return_inverse=True)
-    if len(present) < sites:
+    present, first_row, unit_of_row = np.unique(units[pool], return_index=True, return_inverse=True)
+    origins = [cohort.record_sites[record] for record in cohort.records[pool[first_row]].tolist()]
+    names = partitioner.site_names(origins)
+    way_out = "Use fewer sites or more records" + (
+        ', or split.by = "beat".' if split.by == "patient" else "."
+    )
+    if len(present) < len(names):
         raise EcgfedError(
-            f"partitioner.sites is {sites}, but the data has {len(present)} {split.by}(s) to deal. "
-            "Use fewer sites or more records" + (', or split.by = "beat".' if split.by == "patient" else ".")
+            f"There are {len(names)} sites, but only {len(present)} {split.by}(s) to deal. {way_out}"
         )
     counts = np.zeros((len(present), len(cohort.shape.classes)), np.int64)
-    np.add.at(counts, (unit_of_row, cohort.labels[pool]), 1)
-    site_of_row = config.partitioner.deal(counts, stream(config.seed, "deal"))[unit_of_row]
-    site_of_test_row = np.unique(units[fixed_test], return_inverse=True)[1] % sites
+    np.add.at(counts, (unit_of_row, labels[pool].clip(0)), labels[pool] >= 0)
+    site_of_row = partitioner.deal(counts, origins, stream(config.seed, "deal"))[unit_of_row]
+    site_of_test_row = np.unique(units[fixed_test], return_inverse=True)[1] % len(names)
+    # With a diagnosis for each record, a few cases can be all there are, so they are spread evenly.
+    strata = labels if cohort.shape.unit == "record" else np.zeros_like(labels)
 
     holdings = {}
-    for site in range(sites):
-        holding = split_rows(pool[site_of_row == site], units, split, stream(config.seed, "split", site))
-        if split.named:
-            holding = Holding(holding.train, holding.validation, fixed_test[site_of_test_row == site])
-        holdings[f"site-{site}"] = holding
-    if (split.test or split.named) and not any(len(holding.test) for holding in holdings.values()):
-        raise EcgfedError(
-            f"No site has a {split.by} to spare for testing. Use fewer sites or more records"
-            + (', or split.by = "beat".' if split.by == "patient" and not split.named else ".")
-        )
+    for site, name in enumerate(names):
+        own = split_rows(pool[site_of_row == site], units, strata, split, stream(config.seed, "split", site))
+        test = fixed_test[site_of_test_row == site] if split.named else own.test
+        train, validation = (rows[labels[rows] >= 0] for rows in (own.train, own.validation))
+        holdings[name] = Holding(train, validation, test)
+        if not len(holdings[name].train):
+            raise EcgfedError(f"{name} is left with nothing to train on. {way_out}")
+    if (split.test or split.named or split.folds) and not any(len(own.test) for own in holdings.values()):
+        raise EcgfedError(f"No site has a {split.by} to spare for testing. {way_out}")
     return holdings
 
 
-def split_rows(rows: Integers, units: Integers, split: Split, rng: np.random.Generator) -> Holding:
+def split_rows(
+    rows: Integers, units: Integers, strata: Integers, split: Split, rng: np.random.Generator
+) -> Holding:
     """Split one site's rows, keeping units whole. Training is served first, then testing."""
-    order = rng.permutation(np.unique(units[rows]))
-    spare = len(order) - 1
-    test = min(_how_many(0 if split.named else split.test, len(order)), spare)
-    validation = min(_how_many(split.validation, len(order)), spare - test)
-    parts = (order[test + validation :], order[test : test + validation], order[:test])
-    return Holding(*(rows[np.isin(units[rows], part)] for part in parts))
+    distinct, first_row = np.unique(units[rows], return_index=True)
+    order = distinct[_spread(strata[rows[first_row]], rng)]
+    if split.folds:
+        test = np.array_split(order, split.folds)[split.fold or 0]
+    else:
+        test = order[: min(_how_many(0 if split.named else split.test, len(order)), len(order) - 1)]
+    rest = order[~np.isin(order, test)]
+    validation = max(0, min(_how_many(split.validation, len(order)), len(rest) - 1))
+    return Holding(
+        *(rows[np.isin(units[rows], part)] for part in (rest[validation:], rest[:validation], test))
+    )
+
+
+def _spread(strata: Integers, rng: np.random.Generator) -> Integers:
+    """A random order in which every stretch has the strata in their overall proportions."""
+    shuffled, places = rng.permutation(len(strata)), np.zeros(len(strata))
+    for stratum in np.unique(strata):
+        own = strata[shuffled] == stratum
+        places[own] = (np.arange(own.sum()) + rng.random()) / own.sum()
+    return shuffled[np.argsort(places)]
 
 
 def _how_many(fraction: float, total: int) -> int:

@@ -1,6 +1,5 @@
-"""What the server writes down: its checkpoint, `history.csv` and `metrics.json`."""
+"""What the server writes down: its checkpoint, `history.csv` and its summary."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -8,14 +7,13 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from ecgfed_core.config import RunConfig
-from ecgfed_core.contracts import Spend
+from ecgfed_core.contracts import EVERYONE, Spend
 from ecgfed_core.errors import EcgfedError
 from ecgfed_core.federation.messages import Introduction
 from ecgfed_core.federation.suspension import Standing
 from ecgfed_core.metrics import Tally
-from ecgfed_core.storage import FORMAT, check_format, write_csv, write_file
+from ecgfed_core.storage import FORMAT, check_format, write_csv, write_json
 
-EVERYONE = "all"
 Status = Literal["trained", "idle", "suspended", "rejected", "withheld", "missed", "combined", "skipped"]
 
 
@@ -73,17 +71,18 @@ def write_history(path: Path, rows: list[Row]) -> None:
     write_csv(path, [list(Row.model_fields), *([value for _, value in row] for row in rows)])
 
 
-def write_metrics(
+def write_summary(
     path: Path,
     config: RunConfig,
     state: Checkpoint,
     validation: Mapping[str, Tally],
     test: Mapping[str, Tally],
 ) -> None:
-    classes = next(iter(state.members.values())).introduction.shape.classes
+    shape = next(iter(state.members.values())).introduction.shape
+    classes = shape.classes
 
     def scores(*tallies: Tally) -> dict[str, Any]:
-        return {"unit": "beat", **Tally.total(tallies).scores(classes)}
+        return {"unit": shape.unit, **Tally.total(tallies).scores(classes)}
 
     sites = {}
     for name, member in state.members.items():
@@ -104,7 +103,7 @@ def write_metrics(
     metrics = {
         "format": FORMAT,
         "classes": classes,
-        "simulated_data": config.dataset.simulated,
+        "simulated_data": config.dataset.is_simulated(),
         "split": config.split.named or config.split.by,
         "test": scores(*test.values()),
         "validation": scores(*validation.values()),
@@ -119,7 +118,7 @@ def write_metrics(
         "notes": config.notes() + state.doubts,
         "seconds": state.seconds,
     }
-    write_file(path, json.dumps(metrics, indent=1, allow_nan=False).encode())
+    write_json(path, metrics)
 
 
 def _privacy(spent: Mapping[str, Spend]) -> dict[str, Any] | None:

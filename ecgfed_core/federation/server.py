@@ -5,21 +5,20 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ecgfed_core.contracts import SERVER, Fleet, Job
+from ecgfed_core.contracts import EVERYONE, SERVER, Fleet, Job
 from ecgfed_core.errors import EcgfedError
 from ecgfed_core.federation.changelog import ChangeLog
 from ecgfed_core.federation.link import ClearCodec, Link
 from ecgfed_core.federation.messages import Change, Hello, Instruction, Introduction, Report
-from ecgfed_core.federation.records import EVERYONE, Checkpoint, Member, Row, write_history, write_metrics
+from ecgfed_core.federation.records import Checkpoint, Member, Row, write_history, write_summary
 from ecgfed_core.federation.replica import Replica
 from ecgfed_core.federation.suspension import review
 from ecgfed_core.federation.wire import Answer, exchange
 from ecgfed_core.learning.scoring import prior_offset
-from ecgfed_core.learning.trained import TrainedModel
+from ecgfed_core.learning.trained import TrainedModel, initial_network
 from ecgfed_core.learning.weights import build_network, read_weights, write_weights
 from ecgfed_core.metrics import Tally
-from ecgfed_core.runfolder import MODEL
-from ecgfed_core.seeds import derive_seed, stream
+from ecgfed_core.seeds import stream
 from ecgfed_core.storage import write_file
 
 
@@ -66,7 +65,9 @@ class Server:
                     raise EcgfedError(
                         f"{site} has {key} {value}, but {first} has {expected}. Make them agree."
                     )
-        weights = read_weights(build_network(self.config.model, shape, derive_seed(self.config.seed, "init")))
+        if (drawn := self.config.aggregator.how_many(len(members))) < self.link.codec.fewest_sites:
+            raise EcgfedError(f"A round has {drawn} site(s), too few for an encrypted sum. Add sites.")
+        weights = read_weights(initial_network(self.config, shape))
         self.log.add(Change(round=0, payload=ClearCodec().encode(weights)))
         doubts = self.config.privacy.doubts([member.introduction.size for member in members.values()])
         return Checkpoint(weights=len(weights), members=members, doubts=list(doubts))
@@ -222,8 +223,5 @@ class Server:
             write_weights(network, self.replica.weights)
             offset = prior_offset(self.class_counts, self.config.prior_correction)
             TrainedModel(self.config, self.shape, network, offset).save(self.folder.model)
-        elif (held := self.folder.sites / next(iter(test)) / MODEL).exists():
-            # In a simulation the user is every party, so the run's result is a site's copy.
-            write_file(self.folder.model, held.read_bytes())
         validation = {site: report.validation for site, report in reports.items()}
-        write_metrics(self.folder.metrics, self.config, self.state, validation, test)
+        write_summary(self.folder.summary, self.config, self.state, validation, test)

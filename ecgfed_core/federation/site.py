@@ -27,7 +27,7 @@ from ecgfed_core.learning.scoring import Probe, logits_of, prior_offset, probe_r
 from ecgfed_core.learning.trained import TrainedModel
 from ecgfed_core.learning.training import train_round
 from ecgfed_core.learning.weights import build_network, read_weights, write_weights
-from ecgfed_core.metrics import Tally
+from ecgfed_core.predictions import PREDICTIONS, Predictions
 from ecgfed_core.runfolder import MODEL
 from ecgfed_core.seeds import derive_seed, stream
 
@@ -87,11 +87,14 @@ class Site:
         write_weights(network, replica.weights)
 
         offset = prior_offset(instruction.class_counts, self.config.prior_correction)
-        report: dict[str, Any] = {"validation": self._tally(network, offset, self.holding.validation)}
+        validation = self._predict(network, offset, self.holding.validation, self._hardware.autocast())
+        report: dict[str, Any] = {"validation": validation.tally(histograms=False)}
         if instruction.task == "finish":
             TrainedModel(self.config, self.cohort.shape, network, offset).save(self.folder / MODEL)
-            test = self._tally(network, offset, self.holding.test, histograms=True)
-            return Report(**report, test=test, spent=guard.spent())
+            # In fp32, so that the figures are those of the saved model on any machine.
+            test = self._predict(network, offset, self.holding.test, None)
+            test.save(self.folder / PREDICTIONS)
+            return Report(**report, test=test.tally(), spent=guard.spent())
 
         probe, unseen = self._probes(guard)
         health = Health(**probe.measure(network)._asdict()) if probe else None
@@ -162,13 +165,13 @@ class Site:
         rows = probe_rows(self.cohort.labels, pool, stream(self.config.seed, "probe", self.name))
         return Probe(self._examples(rows), self._hardware.autocast()) if len(rows) else None
 
-    def _tally(self, network: nn.Module, offset: Floats, rows: Integers, histograms: bool = False) -> Tally:
+    def _predict(
+        self, network: nn.Module, offset: Floats, rows: Integers, autocast: torch.autocast | None
+    ) -> Predictions:
         logits = np.zeros((0, len(offset)), np.float32)
         if len(rows):
-            # The test is in fp32, so that its figures are those of the saved model on any machine.
-            autocast = None if histograms else self._hardware.autocast()
             logits = logits_of(network, self._examples(rows), autocast).numpy()
-        return Tally.count(logits + offset, self.cohort.labels[rows], histograms)
+        return Predictions.of(self.cohort, rows, logits + offset)
 
     def _examples(self, rows: Integers) -> Examples:
         return Examples(self.cohort, rows, self.config.model.inputs(), self._hardware.device)

@@ -16,9 +16,10 @@ from ecgfed_core.data.recording import Floats
 from ecgfed_core.errors import EcgfedError
 from ecgfed_core.learning.scoring import logits_of
 from ecgfed_core.learning.weights import build_network
-from ecgfed_core.runfile import load_config
+from ecgfed_core.runfile import stored_config
 from ecgfed_core.runfolder import RunFolder
-from ecgfed_core.storage import load_arrays, save_arrays
+from ecgfed_core.seeds import derive_seed
+from ecgfed_core.storage import Arrays, load_arrays, save_arrays
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,11 @@ class TrainedModel:
     network: nn.Module
     offset: Floats
 
+    def logits(self, examples: Examples) -> Tensor:
+        return logits_of(self.network, examples) + torch.from_numpy(self.offset)
+
     def probabilities(self, examples: Examples) -> Tensor:
-        return (logits_of(self.network, examples) + torch.from_numpy(self.offset)).softmax(1)
+        return self.logits(examples).softmax(1)
 
     def save(self, path: Path) -> None:
         arrays = {name: tensor.cpu().numpy() for name, tensor in self.network.state_dict().items()}
@@ -39,15 +43,35 @@ class TrainedModel:
 def load_model(run: str | Path, *, plugins: Iterable[object] = ()) -> TrainedModel:
     """The final model of a run folder, on the CPU and in evaluation mode."""
     folder = RunFolder(Path(run))
-    folder.read_metrics()
-    config = load_config(folder.config, catalog=Catalog(plugins))
-    arrays, notes = load_arrays(folder.model)
-    shape = Shape(**notes["shape"])
+    arrays, notes = load_arrays(folder.finished_model())
+    config, shape = stored_config(folder.config, Catalog(plugins)), Shape(**notes["shape"])
     network = build_network(config.model, shape)
+    _fill(network, arrays, f"{folder.model} does not fit the model in {folder.config}. Undo any edit there.")
+    config = config.model_copy(update={"classes": shape.classes})
+    return TrainedModel(config, shape, network.eval(), np.array(notes["logit_offset"], np.float32))
+
+
+def initial_network(config: RunConfig, shape: Shape) -> nn.Module:
+    network = build_network(config.model, shape, derive_seed(config.seed, "init"))
+    if config.init_from is None:
+        config.model.initialise(network)
+        return network
+    arrays, notes = load_arrays(RunFolder(Path(config.init_from)).finished_model())
+    for key, value in Shape(**notes["shape"]):
+        if key != "unit" and value != (wanted := getattr(shape, key)):
+            raise EcgfedError(
+                f"init_from: {config.init_from} has {key} {value}, and this run {wanted}. Match them."
+            )
+    _fill(
+        network,
+        arrays,
+        f"init_from: {config.init_from} has another model, or other options for it. Match them.",
+    )
+    return network
+
+
+def _fill(network: nn.Module, arrays: Arrays, complaint: str) -> None:
     try:
         network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
     except RuntimeError:
-        raise EcgfedError(
-            f"{folder.model} does not fit the model in {folder.config}. Undo any edit there."
-        ) from None
-    return TrainedModel(config, shape, network.eval(), np.array(notes["logit_offset"], np.float32))
+        raise EcgfedError(complaint) from None

@@ -41,12 +41,17 @@ class DatasetSuite(PluginSuite):
     def test_annotations_are_as_offered(self) -> None:
         for source in self.plugin.sources(Observer())[:RECORDINGS_CHECKED]:
             recording = self.plugin.read(source)
-            assert (recording.annotations is not None) == (ANNOTATIONS in self.plugin.offers())
+            assert recording.annotations or ANNOTATIONS not in self.plugin.offers()
             if marks := recording.annotations:
                 assert marks.samples.shape == marks.labels.shape
                 assert (np.diff(marks.samples) > 0).all()
                 assert ((marks.samples >= 0) & (marks.samples < recording.signal.shape[1])).all()
                 assert set(marks.labels) <= {UNLABELLED, *range(len(self.plugin.classes()))}
+
+    def test_record_labels_are_as_declared(self) -> None:
+        allowed = range(len(self.plugin.classes())) if self.plugin.unit() == "record" else [UNLABELLED]
+        for source in self.plugin.sources(Observer())[:RECORDINGS_CHECKED]:
+            assert self.plugin.read(source).label in allowed
 
     def test_named_splits_share_no_record(self) -> None:
         assert all(split.train.isdisjoint(split.test) for split in self.plugin.named_splits().values())
@@ -80,56 +85,49 @@ class FilterSuite(PluginSuite):
 class SegmenterSuite(PluginSuite):
     plugin: Segmenter
 
-    def test_windows_are_the_signal_round_each_peak(self) -> None:
+    def test_finds_the_beats_in_order(self) -> None:
         recording = sample_recording()
-        beats = self.plugin.segment(recording)
-        count = len(beats.samples)
-        assert beats.signal.shape[:2] == (count, len(recording.leads)) and beats.signal.dtype == np.float32
-        assert (beats.rr.shape, beats.rr_means.shape, beats.labels.shape) == (
-            (count, 2),
-            (count, 3),
-            (count,),
-        )
-        np.testing.assert_array_equal(beats.signal[:, :, beats.peak], recording.signal[:, beats.samples].T)
+        peaks, true = self.plugin.find(recording), recording.annotations
+        assert peaks.dtype == np.int64 and (np.diff(peaks) > 0).all()
+        assert true and len(true.samples) - 2 <= len(peaks) <= len(true.samples)
+        assert np.abs(peaks[:, None] - true.samples).min(1).max() <= 0.02 * RATE
 
-    def test_finds_the_beats_and_their_intervals(self) -> None:
+    def test_is_repeatable_and_leaves_its_input_alone(self) -> None:
         recording = sample_recording()
-        beats, true = self.plugin.segment(recording), recording.annotations
-        assert true and len(beats.samples) >= len(true.samples) - 2
-        assert np.abs(beats.samples[:, None] - true.samples).min(1).max() <= 0.05 * RATE
-        np.testing.assert_allclose(beats.rr[1:, 0], np.diff(beats.samples) / RATE, rtol=1e-5)
-        np.testing.assert_allclose(beats.rr[:-1, 1], np.diff(beats.samples) / RATE, rtol=1e-5)
+        np.testing.assert_array_equal(self.plugin.find(recording), self.plugin.find(recording))
+        np.testing.assert_array_equal(recording.signal, sample_recording().signal)
 
-    def test_is_repeatable(self) -> None:
-        first, second = (self.plugin.segment(sample_recording()) for _ in range(2))
-        np.testing.assert_equal(vars(first), vars(second))
+    def test_names_the_leads_it_reads(self) -> None:
+        assert set() < set(self.plugin.leads_used(sample_recording())) <= set(sample_recording().leads)
 
     def test_a_recording_without_beats_gives_none(self) -> None:
         for length in (0, 5, 3600):
             flat = np.zeros((2, length), np.float32)
-            beats = self.plugin.segment(
-                replace(sample_recording(), signal=flat, annotations=Annotations.empty())
-            )
-            assert beats.signal.shape[:2] == (0, 2) and len(beats.labels) == len(beats.rr) == 0
+            recording = replace(sample_recording(), signal=flat, annotations=Annotations.empty())
+            assert self.plugin.find(recording).shape == (0,)
 
 
 class PartitionerSuite(PluginSuite):
     plugin: Partitioner
 
+    def _origins(self, units: int) -> list[str]:
+        return [f"hospital-{unit % self.plugin.sites}" for unit in range(units)]
+
     def test_every_unit_gets_a_site_and_no_site_is_empty(self) -> None:
         for seed, units in enumerate([self.plugin.sites, self.plugin.sites + 1, 50 * self.plugin.sites]):
             counts = np.random.default_rng(seed).poisson([20, 1, 0], (units, 3))
-            dealt = self.plugin.deal(counts, np.random.default_rng(seed))
+            dealt = self.plugin.deal(counts, self._origins(units), np.random.default_rng(seed))
             assert dealt.shape == (units,)
             assert set(dealt) == set(range(self.plugin.sites))
 
     def test_the_deal_follows_from_the_generator(self) -> None:
         counts = np.eye(3, dtype=np.int64)[np.arange(100 * self.plugin.sites) % 3]
-        first, second = (self.plugin.deal(counts, np.random.default_rng(1)) for _ in range(2))
+        origins = self._origins(len(counts))
+        first, second = (self.plugin.deal(counts, origins, np.random.default_rng(1)) for _ in range(2))
         np.testing.assert_array_equal(first, second)
 
     def test_no_patient_is_in_two_places(self, tmp_path: Path) -> None:
-        cohort = sample_cohort(tmp_path, patients=6 * self.plugin.sites)
+        cohort = sample_cohort(tmp_path, 6 * self.plugin.sites, hospitals=self.plugin.sites)
         config = RunConfig.model_construct(seed=0, split=Split(), partitioner=self.plugin)  # type: ignore[call-arg]
         parts = [rows for holding in deal_sites(cohort, config).values() for rows in vars(holding).values()]
         assert sorted(np.concatenate(parts)) == list(range(len(cohort.labels)))

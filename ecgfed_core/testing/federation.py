@@ -16,6 +16,7 @@ from ecgfed_core.federation.apps import serve
 from ecgfed_core.federation.link import Link
 from ecgfed_core.federation.messages import Change
 from ecgfed_core.observer import Observer
+from ecgfed_core.results import gather
 from ecgfed_core.runfile import load_config
 from ecgfed_core.runfolder import RunFolder
 from ecgfed_core.testing.base import PluginSuite
@@ -145,6 +146,7 @@ class RuntimeSuite(PluginSuite):
         with folder.claim(config, resume=False), config.runtime.start(job) as fleet:
             assert sorted(fleet.grid.get_node_ids()) == sorted(fleet.nodes.values())
             serve(job, fleet)
+        gather(folder, config.shape)
         return folder.read_metrics()
 
     def test_gives_the_same_model_as_the_default_runtime_and_leaves_no_process(self, tmp_path: Path) -> None:

@@ -59,8 +59,9 @@ class ModelSuite(PluginSuite):
         network: Any = build_network(self.plugin, SHAPE).eval()
         if ATTENTION in self.plugin.offers():
             weights = network.attention(*sample_inputs(self.plugin.inputs(), 3))
-            assert weights.shape == (3, SHAPE.samples) and (weights >= 0).all()
-            torch.testing.assert_close(weights.sum(1), torch.ones(3))
+            assert weights.shape in [(3, SHAPE.samples), (3, len(SHAPE.leads), SHAPE.samples)]
+            assert (weights >= 0).all()
+            torch.testing.assert_close(weights.flatten(1).sum(1), torch.ones(3))
 
 
 class LossSuite(PluginSuite):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ecgfed_core.contracts import Input, Shape
 from ecgfed_core.data.beats import cut_beats
-from ecgfed_core.data.cohort import Cohort, write_cohort
+from ecgfed_core.data.cohort import Cohort, Entry, write_cohort
 from ecgfed_core.data.recording import Annotations, Recording, Source
 
 RATE = 360.0
@@ -28,15 +28,18 @@ def sample_recording(seed: int = 0, seconds: float = 20) -> Recording:
     return Recording(signal.astype(np.float32), RATE, tuple(SHAPE.leads), Annotations(peaks, labels))
 
 
-def sample_cohort(folder: Path, patients: int = 30) -> Cohort:
+def sample_cohort(folder: Path, patients: int = 30, hospitals: int = 1) -> Cohort:
     """Two records for each patient."""
     cut = []
     for number in range(2 * patients):
         recording = sample_recording(number, seconds=8)
         found = recording.annotations or Annotations.empty()
-        beats = cut_beats(recording, found, SHAPE.peak, SHAPE.samples - SHAPE.peak)
-        cut.append((Source(f"record-{number}", f"patient-{number // 2}", ""), SHAPE, beats))
-    write_cohort(folder, cut, fingerprint="", notes=[])
+        beats = cut_beats(recording.signal, RATE, found, SHAPE.peak, SHAPE.samples - SHAPE.peak)
+        source = Source(
+            f"record-{number}", f"patient-{number // 2}", "", f"hospital-{number // 2 % hospitals}"
+        )
+        cut.append(Entry(source, beats, found.labels[:0], source.name))
+    write_cohort(folder, SHAPE, cut, fingerprint="", remarks=[])
     return Cohort.open(folder)
 
 

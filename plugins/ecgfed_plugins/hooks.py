@@ -6,9 +6,16 @@ from ecgfed_core import hookimpl
 from ecgfed_plugins.aggregator.fedavg import FedAvg
 from ecgfed_plugins.command.audit import audit
 from ecgfed_plugins.command.compare import compare
+from ecgfed_plugins.command.evaluate import evaluate
 from ecgfed_plugins.command.explain import explain
+from ecgfed_plugins.command.export import export
+from ecgfed_plugins.command.predict import predict
 from ecgfed_plugins.command.sweep import sweep
+from ecgfed_plugins.dataset.brugada_huca import BrugadaHuca
+from ecgfed_plugins.dataset.cinc import Cinc
+from ecgfed_plugins.dataset.folder import Folder
 from ecgfed_plugins.dataset.mitdb import Mitdb
+from ecgfed_plugins.dataset.ptbxl import Ptbxl
 from ecgfed_plugins.dataset.simulated import Simulated
 from ecgfed_plugins.explainer.attention import Attention
 from ecgfed_plugins.filter.bandpass import Bandpass
@@ -19,6 +26,10 @@ from ecgfed_plugins.loss.focal import Focal
 from ecgfed_plugins.loss.weighted_ce import WeightedCrossEntropy
 from ecgfed_plugins.model.attention_tcn import AttentionTcn
 from ecgfed_plugins.model.compact import Compact
+from ecgfed_plugins.model.lead_attention import LeadAttention
+from ecgfed_plugins.model.resnet18 import Resnet18
+from ecgfed_plugins.model.spectral_mlp import SpectralMlp
+from ecgfed_plugins.partitioner.by_site import BySite
 from ecgfed_plugins.partitioner.dirichlet import Dirichlet
 from ecgfed_plugins.partitioner.iid import Iid
 from ecgfed_plugins.partitioner.label_skew import LabelSkew
@@ -26,6 +37,8 @@ from ecgfed_plugins.privacy.none import NoPrivacy
 from ecgfed_plugins.privacy.opacus import Opacus
 from ecgfed_plugins.runtime.local import Local
 from ecgfed_plugins.segmenter.annotation import Annotation
+from ecgfed_plugins.segmenter.hamilton import Hamilton
+from ecgfed_plugins.segmenter.qrs import Qrs
 from ecgfed_plugins.transport.plain import Plain
 from ecgfed_plugins.transport.rsa4096 import Rsa4096
 from ecgfed_plugins.transport.tenseal import Tenseal
@@ -40,7 +53,8 @@ def _each(register: Register, *plugins: object) -> None:
 
 @hookimpl
 def register_datasets(register: Register) -> None:
-    _each(register, Simulated, Mitdb)
+    # `--data PATH` goes to the first that recognises it, and `folder` recognises nearly anything.
+    _each(register, Simulated, Mitdb, BrugadaHuca, Ptbxl, Cinc, Folder)
 
 
 @hookimpl
@@ -50,17 +64,17 @@ def register_filters(register: Register) -> None:
 
 @hookimpl
 def register_segmenters(register: Register) -> None:
-    _each(register, Annotation)
+    _each(register, Annotation, Qrs, Hamilton)
 
 
 @hookimpl
 def register_partitioners(register: Register) -> None:
-    _each(register, Iid, LabelSkew, Dirichlet)
+    _each(register, Iid, LabelSkew, Dirichlet, BySite)
 
 
 @hookimpl
 def register_models(register: Register) -> None:
-    _each(register, AttentionTcn, Compact)
+    _each(register, AttentionTcn, Compact, SpectralMlp, Resnet18, LeadAttention)
 
 
 @hookimpl
@@ -95,4 +109,4 @@ def register_runtimes(register: Register) -> None:
 
 @hookimpl
 def register_commands(register: Register) -> None:
-    _each(register, sweep, compare, explain, audit)
+    _each(register, sweep, compare, explain, audit, predict, evaluate, export)

@@ -46,11 +46,18 @@ class Unannotated(Simulated):
         ),
         ({"transport": ["rsa4096", "hiding"]}, "'hiding' .* must come before 'rsa4096'"),
         (
-            {"dataset": "unannotated"},
-            "segmenter 'annotation' needs .* dataset 'unannotated' does not offer. Choose",
+            {"dataset": "unannotated", "segmenter": "annotation"},
+            "segmenter 'annotation' needs .* dataset 'unannotated' does not offer. Use",
         ),
     ],
 )
 def test_a_bad_combination_names_both_plugins(run, message):
     with pytest.raises(EcgfedError, match=message):
         load_config(run, catalog=Catalog(hooks_for(Largest, Hiding, Unannotated)))
+
+
+def test_unannotated_data_gets_the_detector_unless_a_segmenter_is_named():
+    run = {"dataset": "unannotated", "segmenter": {"before": 50}}
+    segmenter = load_config(run, catalog=Catalog(hooks_for(Unannotated))).segmenter
+    assert (segmenter.name, segmenter.before) == ("qrs", 50)
+    assert load_config({}).segmenter.name == "annotation"

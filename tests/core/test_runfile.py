@@ -69,8 +69,8 @@ def test_a_change_of_plugin_keeps_only_the_shared_options():
 def test_data_takes_a_name_or_a_path():
     assert load_config("quickstart", data="mitdb").dataset.name == "mitdb"
     Path("ecgs").mkdir()
-    with pytest.raises(EcgfedError, match="no dataset recognises"):
-        load_config("quickstart", data="ecgs/../..")
+    with pytest.raises(EcgfedError, match="ecgs"):
+        load_config("quickstart", data="ecgs")
     Path("ecgs/100.hea").touch()
     assert load_config("quickstart", data="ecgs").dataset.path == str(Path("ecgs").resolve())
     with pytest.raises(EcgfedError, match="Did you mean 'mitdb'"):
@@ -89,7 +89,7 @@ def test_data_takes_a_name_or_a_path():
         ("model.widht=3", "model.widht: 'compact' has no such option. Did you mean 'width'?"),
         ("aggregator.suspension.patiense=2", "Did you mean 'patience'?"),
         ("transport=rsa", "Did you mean 'rsa4096'?"),
-        ("transport=[]", 'say "plain"'),
+        ("transport=[]", "Choose from: plain"),
         ('transport=["plain", "plain"]', "listed twice"),
         ("split.by=patients", "Did you mean 'patient'?"),
         ("split=beat", "split.by"),

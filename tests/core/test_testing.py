@@ -40,12 +40,12 @@ class Delays(Filter):
 
 
 class OffCentre(Annotation):
-    def segment(self, recording):
-        return replace(super().segment(recording), peak=self.before + 1)
+    def find(self, recording):
+        return super().find(recording) + 20
 
 
 class Unseeded(Partitioner):
-    def deal(self, counts, rng):
+    def deal(self, counts, origins, rng):
         return np.random.default_rng().permutation(len(counts)) % self.sites
 
 
@@ -102,7 +102,7 @@ class LosesASite(Local):
 BROKEN = [
     (Microvolts(patients=1), "test_recordings_are_millivolts_by_lead_and_repeatable"),
     (Delays(), "test_does_not_move_the_signal_in_time"),
-    (OffCentre(), "test_windows_are_the_signal_round_each_peak"),
+    (OffCentre(), "test_finds_the_beats_in_order"),
     (Unseeded(), "test_the_deal_follows_from_the_generator"),
     (MixesExamples(), "test_a_prediction_does_not_depend_on_the_batch"),
     (Averages(), "test_gives_each_example_its_own_loss"),

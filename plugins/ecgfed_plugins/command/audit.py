@@ -1,14 +1,13 @@
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
 from rich.table import Table
 
+from ecgfed_core.cli.options import FinishedRun
 from ecgfed_core.console import describe_privacy, showing_progress, terminal
 
 
-def audit(run: Annotated[Path, typer.Argument(help="A finished run's folder.")]) -> None:
+def audit(run: FinishedRun) -> None:
     """Test whether the model gives away what it trained on."""
     from ecgfed_plugins.experiments import membership
 

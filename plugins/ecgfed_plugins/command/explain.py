@@ -3,11 +3,12 @@ from typing import Annotated
 
 import typer
 
+from ecgfed_core.cli.options import FinishedRun
 from ecgfed_core.console import showing_progress, terminal
 
 
 def explain(
-    run: Annotated[Path, typer.Argument(help="A finished run's folder.")],
+    run: FinishedRun,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Where to draw; else RUN/explanations.")
     ] = None,

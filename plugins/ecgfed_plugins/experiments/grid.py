@@ -43,7 +43,7 @@ def plan_sweep(
             cell = dict(zip(grid, values, strict=True))
             label = "_".join(_words(cell))
             config = apply_changes(table, f"{origin} at {label}", data, cell | dict(overrides), catalog)
-            check_installed(config)
+            check_installed(config.plugins)
             # Named by its settings, so a changed sweep adds runs and never takes an old one for a new.
             digest = hashlib.sha256(
                 json.dumps(essentials(config.table()), sort_keys=True).encode()

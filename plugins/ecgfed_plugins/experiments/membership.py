@@ -1,6 +1,5 @@
 """Membership inference: can a model's confidence tell the beats it trained on from those it did not?"""
 
-import json
 from collections.abc import Iterable
 from math import exp
 from pathlib import Path
@@ -19,7 +18,7 @@ from ecgfed_core.observer import Observer
 from ecgfed_core.revisit import reopen_data
 from ecgfed_core.runfolder import RunFolder
 from ecgfed_core.seeds import stream
-from ecgfed_core.storage import FORMAT, write_file
+from ecgfed_core.storage import FORMAT, write_json
 
 FALSE_POSITIVE_RATE = 0.01
 RESAMPLES = 500
@@ -63,7 +62,7 @@ def audit(
         "privacy": privacy and {key: value for key, value in privacy.items() if key != "sites"},
         "true_positive_rate_ceiling": ceiling,
     }
-    write_file(folder.path / "audit.json", json.dumps(report, indent=1).encode())
+    write_json(folder.path / "audit.json", report)
     return report
 
 

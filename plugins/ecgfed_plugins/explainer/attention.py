@@ -22,5 +22,7 @@ class Attention(Explainer):
 
         with torch.no_grad():
             weights: Tensor = network.attention(*inputs)  # type: ignore[operator]
+        if weights.ndim == 3:
+            return weights
         # Attention is over time alone, so the leads share each step's weight evenly.
         return weights[:, None].expand_as(inputs[0]) / inputs[0].shape[1]

@@ -51,7 +51,7 @@ def explain_run(
             f"Called {classes[c]} (p = {p:.2f})" for c, p in zip(called.tolist(), confidence, strict=True)
         ]
         figure = draw_beats(cohort.signal[rows], weights.numpy(), titles, model.shape)
-        origin = "simulated test beats" if config.dataset.simulated else "test beats"
+        origin = "simulated test beats" if config.dataset.is_simulated() else "test beats"
         figure.suptitle(f"Class {name}: {explainer.name} on {origin}", parse_math=False)
         paths.append(folder / (re.sub(r"[^\w-]", "_", f"{explainer.name}-{name}") + ".png"))
         figure.savefig(paths[-1], dpi=130)

@@ -1,3 +1,5 @@
+from collections.abc import Sequence
+
 import numpy as np
 from pydantic import Field
 
@@ -13,5 +15,5 @@ class Dirichlet(Partitioner):
 
     alpha: float = Field(0.5, gt=0, description="Smaller is more uneven.")
 
-    def deal(self, counts: Integers, rng: np.random.Generator) -> Integers:
+    def deal(self, counts: Integers, origins: Sequence[str], rng: np.random.Generator) -> Integers:
         return deal_by_shares(counts, rng.dirichlet([self.alpha] * self.sites, counts.shape[1]), rng)

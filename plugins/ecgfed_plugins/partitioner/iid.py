@@ -1,3 +1,5 @@
+from collections.abc import Sequence
+
 import numpy as np
 
 from ecgfed_core.contracts import Partitioner
@@ -9,5 +11,5 @@ class Iid(Partitioner):
 
     name = "iid"
 
-    def deal(self, counts: Integers, rng: np.random.Generator) -> Integers:
+    def deal(self, counts: Integers, origins: Sequence[str], rng: np.random.Generator) -> Integers:
         return rng.permutation(len(counts)) % self.sites

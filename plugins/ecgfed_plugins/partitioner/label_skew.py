@@ -1,3 +1,5 @@
+from collections.abc import Sequence
+
 import numpy as np
 from pydantic import Field
 
@@ -13,6 +15,6 @@ class LabelSkew(Partitioner):
 
     spread: float = Field(5.0, ge=1, description="The most that one site's draw can be of another's.")
 
-    def deal(self, counts: Integers, rng: np.random.Generator) -> Integers:
+    def deal(self, counts: Integers, origins: Sequence[str], rng: np.random.Generator) -> Integers:
         draws = rng.uniform(1, self.spread, (counts.shape[1], self.sites))
         return deal_by_shares(counts, draws / draws.sum(1, keepdims=True), rng)

@@ -44,7 +44,7 @@ class Clipper(ABC):
         }
 
     def _factors(self, squares: Sequence[Tensor]) -> tuple[Tensor, bool]:
-        """What to scale each unit's summed gradient by, and whether all are finite. One that is not gets 0."""
+        """The scale of each unit's summed gradient, 0 if it is not finite, and whether all are."""
         norms = torch.stack(list(squares)).sum(0).clamp(min=0).sqrt()
         factors = self.clip / norms.clamp(min=self.clip * self.group)
         return factors.nan_to_num(0), bool(norms.isfinite().all())
@@ -143,9 +143,7 @@ def _gram(rows: Tensor) -> Tensor:
 def clipper_for(network: Any, group: int, clip: float) -> Iterator[Clipper]:
     """The network's own `example_gradients` if it has one, else the linear route, else Opacus's hooks."""
     if any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in network.modules()):
-        raise EcgfedError(
-            "The model has BatchNorm, which mixes examples and cannot be private. Use GroupNorm."
-        )
+        raise EcgfedError("The model's BatchNorm keeps statistics of its data without noise. Use GroupNorm.")
     with ExitStack() as undo:
         if hasattr(network, "example_gradients"):
             yield RowClipper(network, group, clip, network.examples_at_once, network.example_gradients)

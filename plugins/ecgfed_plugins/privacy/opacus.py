@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 
 from ecgfed_core.config import RunConfig
-from ecgfed_core.contracts import WHOLE_RECORD, Capability, Guard, Plan, Privacy
+from ecgfed_core.contracts import BATCH_STATISTICS, WHOLE_RECORD, Capability, Guard, Plan, Privacy
 
 # Noise falls with epsilon times the number of units, and sites' noises add in quadrature.
 # Below this much of that product, the compact model does little better than chance on simulated patients.
@@ -31,7 +31,7 @@ class Opacus(Privacy):
     repeatable_noise: bool = Field(False, description="Draw noise from the seed. This voids the guarantee.")
 
     def rules_out(self) -> Collection[Capability]:
-        return {WHOLE_RECORD} if self.unit == "beat" else ()
+        return {BATCH_STATISTICS, WHOLE_RECORD} if self.unit == "beat" else {BATCH_STATISTICS}
 
     def problems(self, config: RunConfig) -> Iterable[str]:
         if self.unit == "patient" and config.split.by == "beat":
@@ -39,19 +39,23 @@ class Opacus(Privacy):
                 "a split by beat spreads a patient over sites and held-out sets, so it cannot protect "
                 'patients. Set split.by = "patient", or privacy.unit = "beat".'
             )
+        if config.split.folds and config.split.fold is None:
+            yield "each fold would spend the budget again, and expose the others' data. Remove split.folds."
 
     def notes(self, config: RunConfig) -> Iterable[str]:
         if self.repeatable_noise:
             yield "The noise follows from the seed, so this run carries NO privacy guarantee."
         elif self.unit == "beat":
             yield "An epsilon per beat does not protect a patient, who has many beats."
+        if config.init_from:
+            yield f"Epsilon does not cover the data that {config.init_from} was trained on."
 
     def doubts(self, sizes: Sequence[int]) -> Iterable[str]:
         if sum(sizes) * self.epsilon / sqrt(len(sizes)) < LEAST_SIGNAL:
             needed = LEAST_SIGNAL * sqrt(len(sizes)) / self.epsilon
             yield (
-                f"{sum(sizes)} training {self.unit}s are too few to learn much at epsilon {self.epsilon:g} per "
-                f"{self.unit}: it takes about {needed:.0f}. Add data, use fewer sites or raise privacy.epsilon."
+                f"{sum(sizes)} training {self.unit}s are too few to learn much at epsilon {self.epsilon:g} "
+                f"per {self.unit}: it takes about {needed:.0f}. Add data, use fewer sites or raise epsilon."
             )
 
     def guard(self, plan: Plan, ledger: dict[str, Any]) -> Guard:

@@ -4,10 +4,11 @@ from contextlib import contextmanager
 from pydantic import Field
 
 from ecgfed_core.contracts import SERVER, Fleet, Job, Runtime, Transport
+from ecgfed_core.data.cohort import Remark
 from ecgfed_core.data.pipeline import load_cohort
 from ecgfed_core.data.split import deal_sites
 from ecgfed_core.runfolder import RunFolder
-from ecgfed_core.storage import write_file
+from ecgfed_core.storage import write_csv, write_file
 
 KEYS = "keys"
 
@@ -29,6 +30,8 @@ class Local(Runtime):
         with start_workers(count_workers(self.workers, config), job.observer) as workers:
             cohort = load_cohort(config, job.observer)
             holdings = deal_sites(cohort, config)
+            if cohort.remarks:
+                write_csv(folder.remarks, [Remark._fields, *cohort.remarks])
             _provision(config.transport, folder, list(holdings))
 
             from ecgfed_core.federation.wire import SERVER_NODE

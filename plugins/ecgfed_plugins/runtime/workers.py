@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 # Each worker holds its own PyTorch, and on a GPU its own context.
 MOST_BY_DEFAULT = 8
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+# loky would take a worker that grows by 300 MB for a leak, and restart it.
+MAY_GROW = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
 # glibc would hand each step's activations back to the kernel and fault them in again: a fifth of the time.
 KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**30)}
 
@@ -54,7 +56,10 @@ def count_workers(asked: int | None, config: RunConfig) -> int:
     if asked == 1:
         return 0
     cores: int = loky.cpu_count()
-    return min(asked or min(max(1, cores // config.train.threads), MOST_BY_DEFAULT), config.partitioner.sites)
+    return min(
+        asked or min(max(1, cores // config.train.threads), MOST_BY_DEFAULT),
+        config.partitioner.site_count() or MOST_BY_DEFAULT,
+    )
 
 
 @contextmanager
@@ -66,7 +71,10 @@ def start_workers(count: int, observer: Observer) -> Iterator[Submit]:
     progress = get_context("loky").SimpleQueue()
     threading.Thread(target=_relay, args=(progress, observer), daemon=True).start()
     pool = loky.ProcessPoolExecutor(
-        count, initializer=_enter, initargs=(os.getpid(), progress), env=ONE_THREAD | KEEP_FREED_MEMORY
+        count,
+        initializer=_enter,
+        initargs=(os.getpid(), progress),
+        env=ONE_THREAD | KEEP_FREED_MEMORY | MAY_GROW,
     )
     try:
         pool.submit(os.getpid)  # Starts the workers, which then load PyTorch while the data is prepared.

@@ -23,11 +23,11 @@ class Tenseal(Transport):
         return {PLAINTEXT_UPDATES}
 
     def problems(self, config: RunConfig) -> Iterable[str]:
-        drawn = config.aggregator.how_many(config.partitioner.sites)
-        if drawn < Codec.fewest_sites:
+        sites = config.partitioner.site_count()
+        if sites and (drawn := config.aggregator.how_many(sites)) < Codec.fewest_sites:
             yield (
-                f"a sum of fewer than {Codec.fewest_sites} sites shows them each other's updates, and a round "
-                f"here has {drawn}. Raise partitioner.sites or aggregator.fraction."
+                f"a sum of fewer than {Codec.fewest_sites} sites shows them each other's updates, and a "
+                f"round here has {drawn}. Raise partitioner.sites or aggregator.fraction."
             )
 
     def notes(self, config: RunConfig) -> Iterable[str]:

@@ -10,6 +10,7 @@ from ecgfed_core import Catalog, EcgfedError, load_config
 from ecgfed_core.contracts import ANNOTATIONS, Dataset
 from ecgfed_core.data.pipeline import load_cohort
 from ecgfed_core.data.recording import UNLABELLED, Annotations, Source
+from ecgfed_core.errors import UnusableRecordError
 from ecgfed_core.observer import Observer
 from ecgfed_core.storage import cache_home
 from ecgfed_core.testing.samples import sample_recording
@@ -38,6 +39,8 @@ def shelf(monkeypatch, tmp_path):
 
         def read(self, source):
             state.reads.append(source.name)
+            if not state.records[source.name].rate:
+                raise UnusableRecordError("broken header")
             return state.records[source.name]
 
     class State:
@@ -103,19 +106,33 @@ def test_a_run_is_not_resumed_on_changed_data(shelf):
 def test_unusable_records_are_left_out_and_named_every_time(shelf, listener):
     good = sample_recording()
     shelf.records |= {
-        "gappy": replace(good, signal=np.where(np.arange(7200) == 9, np.nan, good.signal)),
         "empty": replace(good, annotations=Annotations.empty()),
         "chest": replace(good, leads=("V2", "V3")),
         "stood": replace(good, leads=("V2", "V5"), stand_ins={"II": "V5"}),
+        "broken": replace(good, rate=0),
     }
     shelf.load()
     assert shelf.load(listener).record_names == ["one", "two", "stood"]
     assert listener.notes == [
-        "Left out for gaps in the signal: record gappy.",
-        "Left out for lack of a whole labelled beat: record empty.",
-        "Left out for lack of leads II: record chest.",
+        "Left out (no beats): record empty.",
+        "Left out (no lead II): record chest.",
         "V5 stands in for lead II: record stood.",
+        "Left out (broken header): record broken.",
     ]
+    result = train(TINY | {"dataset": "shelf", "split": {"by": "beat"}}, plugins=shelf.hooks)
+    assert 'chest,True,no lead II,"it has V2, V3"' in (result.folder / "records.csv").read_text()
+
+
+def test_identical_signals_are_one_patient(shelf, listener):
+    one = shelf.records["one"]
+    shelf.records["again"] = replace(one, signal=one.signal[::-1], leads=one.leads[::-1])
+    assert shelf.load(listener).record_patients == ["one", "two", "one"]
+    assert "identical twin: record again" in listener.notes[0]
+
+
+def test_classes_are_chosen_by_name(shelf):
+    every, some = shelf.load(), shelf.load(classes=["C", "a", "absent"])
+    np.testing.assert_array_equal(some.labels, 1 - every.labels[every.labels != 1] // 2)
 
 
 def test_unlabelled_beats_give_rhythm_but_no_examples(shelf):
@@ -126,9 +143,6 @@ def test_unlabelled_beats_give_rhythm_but_no_examples(shelf):
     np.testing.assert_array_equal(shelf.load().rr, before.rr[before.records == 0][1:])
 
 
-def test_no_beats_or_mixed_rates_are_errors(shelf):
-    with pytest.raises(EcgfedError, match=r"gave no beats.*lack of leads V9"):
+def test_no_beats_at_all_is_an_error(shelf):
+    with pytest.raises(EcgfedError, match=r"gave no beats.*no lead V9.*it has II, V1"):
         shelf.load(leads=["V9"])
-    shelf.records["two"] = replace(shelf.records["two"], rate=250.0)
-    with pytest.raises(EcgfedError, match="two is sampled at 250 Hz"):
-        shelf.load()

@@ -14,7 +14,9 @@ from ecgfed_core.testing.samples import sample_cohort
 @given(st.lists(st.integers(0, 12), min_size=1), st.floats(0, 0.45), st.floats(0, 0.45))
 def test_a_site_keeps_units_whole_and_always_trains(units, validation, test):
     units, rows = np.array(units), np.arange(len(units))
-    holding = split_rows(rows, units, Split(validation=validation, test=test), np.random.default_rng(0))
+    holding = split_rows(
+        rows, units, units % 2, Split(validation=validation, test=test), np.random.default_rng(0)
+    )
     parts = list(vars(holding).values())
     assert sorted(np.concatenate(parts)) == list(rows) and len(holding.train)
     assert all(set(units[one]).isdisjoint(units[other]) for one, other in combinations(parts, 2))
@@ -29,7 +31,7 @@ def test_by_beat_each_site_splits_70_10_20(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("patients", "message"), [(4, "has 4 patient"), (5, "No site has a patient to spare")]
+    ("patients", "message"), [(4, "only 4 patient"), (5, "No site has a patient to spare")]
 )
 def test_too_few_patients_are_refused(tmp_path, patients, message):
     with pytest.raises(EcgfedError, match=message):

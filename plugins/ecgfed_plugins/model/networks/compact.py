@@ -7,12 +7,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ecgfed_core.contracts import Shape
+from ecgfed_plugins.model.networks.rhythm import log_ratios
 
 KERNEL, STRIDE = 20, 5
 # Each later convolution has this kernel and the same stride, so its patches are a view, not a copy.
 MERGES = (3, 2)
 RHYTHM_UNITS = 32
-TYPICAL_RR = 0.8
 # Log ratios of intervals are a few tenths; this brings them near the scale of the other inputs.
 RHYTHM_GAIN = 4.0
 
@@ -43,15 +43,6 @@ class CompactNetwork(nn.Module):
         features = self.stem(patches).relu()
         for merge, layer in zip(MERGES, self.merges, strict=True):
             features = layer(features.unflatten(1, (-1, merge)).flatten(2)).relu()
-        rhythm = self.rhythm(_log_ratios(rr, rr_means)).relu()
+        rhythm = self.rhythm(RHYTHM_GAIN * log_ratios(rr, rr_means)).relu()
         logits: Tensor = self.classifier(self.mix(torch.cat([features.flatten(1), rhythm], 1)).relu())
         return logits
-
-
-def _log_ratios(rr: Tensor, rr_means: Tensor | None) -> Tensor:
-    """Each interval against a typical one, against the other, and against each mean."""
-    ratios = [rr / TYPICAL_RR, rr[:, :1] / rr[:, 1:]]
-    if rr_means is not None:
-        ratios.append((rr[:, :, None] / rr_means[:, None]).flatten(1))
-    # A gap in the recording gives an interval of any length, and two marks on one sample give none.
-    return RHYTHM_GAIN * torch.cat(ratios, 1).nan_to_num(1.0).clamp(0.2, 5).log()

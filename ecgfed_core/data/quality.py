@@ -1,0 +1,40 @@
+"""What is wrong with a lead, and bridging its gaps."""
+
+import numpy as np
+
+from ecgfed_core.data.recording import Floats, Integers
+
+# In millivolts. Even a nearly isoelectric lead spans more.
+FLAT_RANGE = 0.02
+# A lead is lost when this share of it is missing or constant.
+LOST_SHARE = 0.5
+# Clipped R waves touch the rail for far less.
+RAILED_SHARE = 0.2
+SAMPLES_JUDGED = 1_000_000
+
+
+def lead_fault(lead: Floats) -> str | None:
+    """A word for why a lead cannot be used, if it cannot."""
+    sample = lead[:: -(-len(lead) // SAMPLES_JUDGED) or 1]
+    known = sample[np.isfinite(sample)]
+    if len(known) <= (1 - LOST_SHARE) * len(sample):
+        return "mostly missing"
+    low, high = known.min(), known.max()
+    if high - low < FLAT_RANGE:
+        return "flat"
+    if np.mean((known == low) | (known == high)) > RAILED_SHARE:
+        return "railed"
+    return None
+
+
+def bridge_gaps(lead: Floats) -> tuple[Floats, Integers]:
+    """The lead with straight lines across its gaps, and each gap's first sample and end, shaped (gaps, 2)."""
+    missing = ~np.isfinite(lead)
+    if not missing.any():
+        return lead, np.zeros((0, 2), np.int64)
+    gaps = np.flatnonzero(np.diff(missing, prepend=False, append=False)).reshape(-1, 2)
+    rims = np.unique(gaps + np.array([-1, 0]))
+    rims = rims[(rims >= 0) & (rims < len(lead))]
+    bridged = lead.copy()
+    bridged[missing] = np.interp(np.flatnonzero(missing), rims, lead[rims])
+    return bridged, gaps

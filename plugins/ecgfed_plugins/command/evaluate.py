@@ -1,0 +1,29 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ecgfed_core.cli.options import FinishedRun, Overrides
+from ecgfed_core.console import print_scores, showing_progress, terminal
+from ecgfed_core.runfile import parse_overrides
+from ecgfed_core.storage import write_json
+
+
+def evaluate(
+    run: FinishedRun,
+    data: Annotated[str, typer.Argument(metavar="NAME_OR_PATH", help="Labelled data, as for --data.")],
+    overrides: Overrides = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE.json", help="Also write the scores here.")] = None,
+) -> None:
+    """Score a run's model on labelled outside data."""
+    from ecgfed_plugins.inference import evaluation
+
+    with showing_progress() as observer:
+        report = evaluation.evaluate(run, data, overrides=parse_overrides(overrides or []), observer=observer)
+    console, origin = terminal(), "simulated " if report["simulated_data"] else ""
+    console.print(f"All {origin}{report['test']['unit']}s of {data}, segmenter {report['segmenter']}")
+    print_scores(console, report["test"])
+    console.print("\n".join(report["notes"]), style="yellow")
+    if out:
+        write_json(out, report)
+        console.print(str(out))

@@ -1,0 +1,27 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ecgfed_core.api import check_extra
+from ecgfed_core.cli.options import FinishedRun
+from ecgfed_core.console import terminal
+from ecgfed_plugins.inference import NOTICE
+
+
+def export(
+    run: FinishedRun,
+    out: Annotated[Path | None, typer.Option(metavar="FILE.onnx", help="Else RUN/model.onnx.")] = None,
+) -> None:
+    """Write a run's model as ONNX."""
+    check_extra("`ecgfed export`", dict.fromkeys(["onnx", "onnxscript", "onnxruntime"], "onnx"))
+
+    from ecgfed_core import load_model
+    from ecgfed_plugins.inference.onnx_export import export_onnx
+
+    out = out or run / "model.onnx"
+    difference = export_onnx(load_model(run), out)
+    console = terminal()
+    console.print(f"onnxruntime agrees with PyTorch to {difference:.0e}. The metadata describes the inputs.")
+    console.print(f"{NOTICE}.", style="yellow")
+    console.print(str(out))

@@ -1,0 +1,104 @@
+"""Runs with a diagnosis for each record: several datasets, cross-validation, and starting from a model."""
+
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from ecgfed_core import EcgfedError, load_config, load_model
+from ecgfed_core.data.pipeline import load_cohort
+from ecgfed_core.data.split import deal_sites
+from ecgfed_core.observer import Observer
+from ecgfed_core.predictions import PREDICTIONS, Predictions
+from tests.support import TINY, model_bytes, train
+
+DIAGNOSIS = TINY | {"dataset": {"name": "simulated", "task": "diagnosis", "patients": 60}, "rounds": 2}
+FOLDS = {"split.folds": 3}
+
+
+@pytest.fixture(scope="module")
+def validated(tmp_path_factory):
+    return train(DIAGNOSIS, FOLDS, out=tmp_path_factory.mktemp("folds"))
+
+
+def test_every_record_is_scored_once_out_of_fold(validated):
+    pooled = Predictions.joined([Predictions.load(path) for path in validated.folder.rglob(PREDICTIONS)])
+    test = validated.metrics["test"]
+    assert (
+        sorted(pooled.records) == list(range(60))
+        and np.sum(test["confusion"]) == 60
+        and test["unit"] == "record"
+    )
+    auroc, (low, high) = test["per_class"]["RBBB"]["auroc"], test["intervals"]["per_class"]["RBBB"]["auroc"]
+    assert auroc == pytest.approx(roc_auc_score(pooled.labels == 1, pooled.logits[:, 1]), abs=0.02)
+    assert low <= auroc <= high
+    with pytest.raises(EcgfedError, match="a model for each fold"):
+        load_model(validated.folder)
+    assert load_model(validated.folder / "folds/2").shape.unit == "record"
+
+
+def test_no_fold_trains_on_its_test_patients_and_each_has_its_share_of_each_class():
+    for fold in range(3):
+        config = load_config(DIAGNOSIS, overrides=FOLDS | {"split.fold": fold})
+        cohort = load_cohort(config, Observer())
+        for own in deal_sites(cohort, config).values():
+            seen = np.r_[own.train, own.validation]
+            assert set(cohort.patients[own.test]).isdisjoint(cohort.patients[seen])
+            for label in range(3):
+                tested, rest = (
+                    len(set(cohort.patients[rows[cohort.labels[rows] == label]])) for rows in (own.test, seen)
+                )
+                assert abs(tested - (tested + rest) / 3) < 1.5
+
+
+def test_cross_validation_resumes(validated):
+    class Stop(Observer):
+        def progress(self, task, done, total):
+            if (task, done) == ("Folds", 2):
+                raise RuntimeError
+
+    with pytest.raises(RuntimeError):
+        train(DIAGNOSIS, FOLDS, out="run", observer=Stop())
+    assert train(DIAGNOSIS, FOLDS, out="run", resume=True).metrics["test"] == validated.metrics["test"]
+
+
+def test_cross_validation_is_refused_under_dp():
+    with pytest.raises(EcgfedError, match="spend the budget again"):
+        load_config(DIAGNOSIS, overrides=FOLDS | {"privacy": "opacus"})
+
+
+def test_three_hospitals_are_three_sites(real_data):
+    config = load_config({"dataset": ["brugada_huca", "ptbxl", "cinc"], "partitioner": "by_site"})
+    cohort = load_cohort(config, Observer())
+    held = {name: set(cohort.labels[own.train]) for name, own in deal_sites(cohort, config).items()}
+    assert cohort.shape.classes == ["Normal", "Brugada", "RBBB"] and len(cohort.shape.leads) == 12
+    assert held == {"brugada_huca": {0, 1}, "cinc": {0, 2}, "ptbxl": {0, 2}}
+    patient = dict(zip(cohort.record_names, cohort.record_patients, strict=True))
+    twins = [(841869, 844915), (972330, 1220716), (1228746, 1366050), (1303729, 1307673)]
+    assert all(patient[f"brugada_huca/{one}"] == patient[f"brugada_huca/{other}"] for one, other in twins)
+    assert load_config(config.table()).table() == config.table()
+
+
+def test_datasets_that_label_different_things_are_refused():
+    with pytest.raises(EcgfedError, match="mitdb labels beats, ptbxl labels records"):
+        load_config({"dataset": ["mitdb", "ptbxl"]})
+
+
+def test_init_from_starts_at_another_runs_weights(finished):
+    start = {"init_from": str(finished.folder), "rounds": 0, "seed": 4}
+    assert model_bytes(train(TINY, start)) == model_bytes(finished)
+    for change, message in [
+        ({"leads": ["V1"]}, "has leads"),
+        ({"model.width": 4}, "another model"),
+        ({"init_from": "x"}, "not a run"),
+    ]:
+        with pytest.raises(EcgfedError, match=message):
+            train(TINY, start | change)
+
+
+def test_a_detectors_errors_show_in_the_end_to_end_score():
+    test = train(TINY, {"segmenter": "qrs", "dataset.noise": 6}).metrics["test"]
+    whole, right = test["end_to_end"], np.trace(test["confusion"])
+    assert whole["accuracy"] == pytest.approx(
+        right / (np.sum(test["confusion"]) + whole["missed"] + whole["spurious"])
+    )
+    assert whole["accuracy"] < test["accuracy"]

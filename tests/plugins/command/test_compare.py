@@ -1,0 +1,38 @@
+import csv
+from pathlib import Path
+
+import numpy as np
+import pytest
+from matplotlib.image import imread
+
+from tests.support import TINY, train
+
+
+def test_seeds_are_pooled_and_rows_are_named_by_what_differs(cli):
+    plain = [train(TINY, {"seed": seed}, out=f"all/plain-{seed}").metrics for seed in range(3)]
+    train(TINY, {"privacy": {"name": "opacus", "epsilon": 4, "clip": 2}}, out="all/private")
+    train(TINY, {"transport": ["tenseal", "rsa4096"]}, out="all/deeper/encrypted")
+    (train(TINY, out="all/unfinished").folder / "metrics.json").unlink()
+    code, output = cli("compare", "all", "all/plain-0", "--out", "result")
+    assert (
+        code == 0 and "unfinished" in output and "epsilon 4 per patient" in output and "simulated" in output
+    )
+    with Path("result/compare.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [(row["settings"], row["epsilon_unit"], row["seeds"]) for row in rows] == [
+        ("transport=plain", "", "0 1 2"),
+        ("transport=plain", "patient", "0"),
+        ("transport=tenseal+rsa4096", "", "0"),
+    ]
+    accuracies = [metrics["test"]["accuracy"] for metrics in plain]
+    assert float(rows[0]["accuracy"]) == pytest.approx(np.mean(accuracies), abs=1e-5)
+    assert float(rows[0]["accuracy_sd"]) == pytest.approx(np.std(accuracies, ddof=1), abs=1e-5)
+    assert rows[1]["accuracy_sd"] == "" and float(rows[2]["upload_megabytes"]) > float(
+        rows[0]["upload_megabytes"]
+    )
+    assert imread("result/compare.png").std() > 0.05
+
+
+def test_a_folder_without_runs_is_named(cli):
+    code, output = cli("compare", "nowhere")
+    assert code == 1 and "nowhere holds no run" in output

@@ -1,0 +1,87 @@
+from contextlib import nullcontext
+from functools import partial
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+from ecgfed_core import Catalog, load_config
+from ecgfed_core.learning.weights import build_network
+from ecgfed_core.testing.samples import SHAPE, sample_inputs
+from ecgfed_plugins.privacy.clipping import clipper_for
+
+MODELS = {model.name: model for model in Catalog().every("model")}
+
+
+class Stranger(nn.Module):
+    """A third party's network, which knows nothing of ecgfed's faster routes."""
+
+    def __init__(self):
+        super().__init__()
+        self.convolution = nn.utils.parametrizations.weight_norm(nn.Conv1d(2, 4, 5))
+        self.norm, self.classifier = nn.GroupNorm(2, 4), nn.Linear(4, 3)
+
+    def forward(self, signal):
+        return self.classifier(self.norm(self.convolution(signal)).relu().mean(2))
+
+
+def prepare(name, count):
+    if name == "stranger":
+        torch.manual_seed(0)
+        return Stranger(), sample_inputs(["signal"], count)
+    options = {"dropout": 0} if "dropout" in MODELS[name].model_fields else {}
+    model = load_config({"model": {"name": name, **options}, "privacy": "opacus"}).model
+    network = build_network(model, SHAPE)
+    with torch.no_grad():
+        for parameter in network.parameters():  # Layers that start at zero would hide those before them.
+            parameter.add_(0.01 * torch.randn(parameter.shape, generator=torch.Generator().manual_seed(0)))
+    return network, sample_inputs(model.inputs(), count)
+
+
+def unit_gradients(network, inputs, labels, group):
+    rows = []
+    for unit in torch.arange(len(labels)).split(group):
+        loss = functional.cross_entropy(network(*(part[unit] for part in inputs)), labels[unit])
+        rows.append(
+            torch.cat([part.flatten() for part in torch.autograd.grad(loss, list(network.parameters()))])
+        )
+    return torch.stack(rows)
+
+
+def clipped_sum(network, inputs, labels, group, clip, autocast=nullcontext):
+    with clipper_for(network, group, clip) as clipper:
+        total = torch.zeros(clipper.size)
+        clipper.add_to(
+            total, inputs, partial(functional.cross_entropy, target=labels, reduction="none"), autocast
+        )
+    return total
+
+
+@pytest.mark.parametrize("group", [1, 3])
+@pytest.mark.parametrize("name", [*MODELS, "stranger"])
+def test_equals_a_plain_loop(name, group):
+    (network, inputs), labels = prepare(name, 12), torch.tensor([0, 1, 2, 2, 2, 1, 0, 0, 0, 1, 2, 0])
+    total = clipped_sum(network, inputs, labels, group, clip=1e9)
+    rows = unit_gradients(network, inputs, labels, group)
+    assert (total - rows.sum(0)).norm() < 1e-3 * rows.norm()
+    clip = rows.norm(dim=1).median().item()
+    expected = (rows * (clip / rows.norm(dim=1, keepdim=True)).clamp(max=1)).sum(0)
+    assert (clipped_sum(network, inputs, labels, group, clip) - expected).norm() < 1e-3 * clip
+
+
+@pytest.mark.parametrize("group", [1, 3])
+@pytest.mark.parametrize("name", [*MODELS, "stranger"])
+def test_a_unit_is_bounded_in_bf16_too(name, group):
+    network, inputs = prepare(name, group)
+    bf16 = partial(torch.autocast, "cpu", torch.bfloat16)
+    total = clipped_sum(network, inputs, torch.zeros(group, dtype=torch.long), group, 1e-3, bf16)
+    assert total.double().norm() == pytest.approx(1e-3, rel=1e-4)
+
+
+@pytest.mark.parametrize("name", [*MODELS, "stranger"])
+def test_a_beat_that_is_not_finite_adds_nothing(name):
+    (network, inputs), labels = prepare(name, 3), torch.arange(3)
+    expected = clipped_sum(network, [part[1:] for part in inputs], labels[1:], 1, 0.1)
+    inputs[0][0] = torch.nan
+    assert (clipped_sum(network, inputs, labels, 1, 0.1) - expected).norm() < 1e-4

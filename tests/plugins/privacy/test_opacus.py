@@ -1,0 +1,242 @@
+import shutil
+from contextlib import nullcontext
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from scipy import integrate, stats
+from torch import nn
+
+from benchmarks import faults
+from ecgfed_core import EcgfedError, api, load_config, load_model
+from ecgfed_core.contracts import Lesson, Plan
+from ecgfed_core.data.examples import Examples
+from ecgfed_core.federation.link import Link
+from ecgfed_core.federation.memory import MEMORY, Memory
+from ecgfed_core.federation.messages import Report
+from ecgfed_core.testing import PrivacySuite
+from ecgfed_core.testing.samples import sample_cohort
+from ecgfed_plugins.privacy.accounting import epsilon_of, noise_for
+from ecgfed_plugins.privacy.entropy import Entropy
+from ecgfed_plugins.privacy.opacus import Opacus
+from tests.support import TINY, history, model_bytes, train
+
+PRIVATE = TINY | {"model": "spectral_mlp", "privacy": {"name": "opacus", "unit": "beat", "epsilon": 2.0}}
+
+
+class TestByPatient(PrivacySuite):
+    plugin = Opacus(epsilon=8, repeatable_noise=True)
+
+
+class TestByBeat(PrivacySuite):
+    plugin = Opacus(unit="beat", repeatable_noise=True)
+
+
+def independent_epsilon(noise_multiplier, sample_rate, steps, delta, **_):
+    """Rényi divergences by numerical integration, converted as in Balle et al. (2020), theorem 21."""
+    z = np.linspace(-12 * noise_multiplier, 12 * noise_multiplier + 130, 40_001)
+    without, shifted = stats.norm.logpdf(z, 0, noise_multiplier), stats.norm.logpdf(z, 1, noise_multiplier)
+    ratio = np.logaddexp(np.log1p(-min(sample_rate, 1 - 1e-15)), np.log(sample_rate) + shifted - without)
+    epsilons = []
+    for order in [*np.arange(1.1, 11, 0.1), *range(11, 64), 80, 128]:
+        terms = without + order * ratio
+        divergence = (terms.max() + np.log(integrate.simpson(np.exp(terms - terms.max()), x=z))) / (order - 1)
+        epsilons.append(steps * divergence + np.log1p(-1 / order) - np.log(delta * order) / (order - 1))
+    return min(epsilons)
+
+
+@pytest.mark.parametrize(
+    ("epsilon", "rate", "steps"), [(0.5, 0.03, 2000), (1, 1.0, 10), (8, 0.2, 50), (50, 0.01, 9)]
+)
+def test_calibrated_noise_spends_the_budget_and_no_more(epsilon, rate, steps):
+    noise = noise_for(epsilon, rate, steps, 1e-5)
+    assert 0.995 * epsilon < epsilon_of(noise, rate, steps, 1e-5) <= epsilon
+    assert independent_epsilon(noise, rate, steps, 1e-5) == pytest.approx(epsilon, rel=0.005)
+
+
+def test_entropy_is_normal_uniform_and_uncorrelated():
+    entropy = Entropy(bytes(32))
+    normal = entropy.normal(200_001).numpy()
+    assert len(normal) == 200_001 and stats.kstest(normal, "norm").pvalue > 0.01
+    assert stats.kstest(entropy.uniform(100_000), "uniform").pvalue > 0.01
+    assert abs(np.corrcoef(normal[:100_000] ** 2, normal[100_001:] ** 2)[0, 1]) < 0.01
+
+
+@pytest.fixture
+def site(tmp_path):
+    cohort = sample_cohort(tmp_path, patients=100)
+    plan = Plan(cohort.labels, cohort.patients, 3, rounds=2, epochs=40, batch_size=20, seed=0)
+    network = nn.Sequential(nn.Flatten(), nn.Linear(240, 3))
+    examples = Examples(cohort, np.arange(len(plan.labels)), ["signal"])
+    return plan, Lesson(network, examples, nn.CrossEntropyLoss(reduction="none"), nullcontext, None)
+
+
+def test_whole_patients_are_poisson_sampled_and_every_step_is_counted(site, monkeypatch):
+    plan, lesson = site
+    batches, index = [], lesson.examples.index
+    monkeypatch.setattr(lesson.examples, "index", lambda rows: batches.append(rows) or index(rows))
+    guard = Opacus(beats_per_patient=4, repeatable_noise=True).guard(plan, {})
+    assert len(list(guard.gradients(lesson))) == guard.spent().steps == 200
+    owners = [plan.patients[rows].reshape(-1, 4) for rows in batches]
+    assert all((rows == rows[:, :1]).all() and len(set(rows[:, 0])) == len(rows) for rows in owners)
+    sizes = [len(rows) for rows in owners]
+    assert np.mean(sizes) == pytest.approx(20, abs=1) and np.var(sizes) == pytest.approx(16, rel=0.3)
+    assert len(set(np.concatenate(batches))) > 0.99 * len(plan.labels)
+
+
+@pytest.mark.parametrize("batch_size", [1, 20])
+def test_the_noise_is_as_reported_even_on_an_empty_batch(site, batch_size):
+    plan, lesson = site
+    guard = Opacus(clip=3.0, repeatable_noise=True).guard(replace(plan, batch_size=batch_size), {})
+    steps = guard.gradients(replace(lesson, loss=lambda logits, labels: 0 * logits.sum(1)))
+    noise = torch.stack([lesson.network[1].weight.grad.clone() for _ in islice(steps, 30)])
+    assert noise.std() == pytest.approx(guard.spent().noise_multiplier * 3 / batch_size, rel=0.03)
+    assert noise.flatten(1).std(1).min() > 0.8 * noise.std()
+
+
+def test_class_counts_are_noised_paid_for_and_near_the_truth(site):
+    plan, _ = site
+    guard = Opacus(unit="beat", epsilon=8, repeatable_noise=True).guard(replace(plan, batch_size=200), {})
+    np.testing.assert_allclose(guard.class_counts(), np.bincount(plan.labels), rtol=0.15)
+    assert guard.spent().steps > 0
+    by_patient = Opacus(epsilon=8, repeatable_noise=True).guard(plan, {})
+    assert sum(by_patient.class_counts()) == pytest.approx(100, rel=0.3)
+
+
+def test_dropout_does_not_follow_the_seed(site):
+    plan, lesson = site
+    states = []
+    for _ in range(2):
+        torch.manual_seed(0)
+        next(steps := Opacus().guard(plan, {}).gradients(lesson))
+        steps.close()
+        states.append(torch.get_rng_state())
+    assert not torch.equal(*states)
+
+
+@pytest.mark.parametrize("layer", [nn.BatchNorm1d(2), nn.InstanceNorm1d(2, track_running_stats=True)])
+def test_statistics_of_the_data_are_refused(site, layer):
+    plan, lesson = site
+    with pytest.raises(EcgfedError, match="statistics"):
+        list(
+            Opacus().guard(plan, {}).gradients(replace(lesson, network=nn.Sequential(layer, lesson.network)))
+        )
+
+
+def check_accounts(result, budget=2.0):
+    privacy = result.metrics["privacy"]
+    for name, spent in privacy["sites"].items():
+        assert spent["epsilon"] == pytest.approx(independent_epsilon(**spent), rel=1e-3)
+        assert spent["steps"] == Memory.load(result.folder / "sites" / name / MEMORY).ledger["steps"]
+    assert privacy["epsilon"] == max(spent["epsilon"] for spent in privacy["sites"].values()) <= budget
+
+
+def test_a_run_spends_its_budget_and_releases_no_training_statistics():
+    first, second = train(PRIVATE), train(PRIVATE)
+    check_accounts(first)
+    assert first.metrics["privacy"]["epsilon"] > 1.99 and first.metrics["privacy"]["guaranteed"]
+    assert model_bytes(first) != model_bytes(second)
+    assert (
+        first.metrics["sites"]["site-0"]["class_counts"] != second.metrics["sites"]["site-0"]["class_counts"]
+    )
+    rows = history(first, "site-0")
+    assert [(row["train_loss"], row["epsilon_unit"]) for row in rows] == [("", "beat")] * 3
+    # The first probe is of the initial model, so it would differ if it read the training beats.
+    plain = train(PRIVATE, {"privacy": "none"})
+    assert rows[0]["skill"] and rows[0]["skill"] != history(plain, "site-0")[0]["skill"]
+
+
+def test_repeatable_noise_repeats_and_says_that_it_protects_nothing():
+    first, second = (train(PRIVATE, {"privacy.repeatable_noise": True}) for _ in range(2))
+    assert model_bytes(first) == model_bytes(second)
+    assert not first.metrics["privacy"]["guaranteed"] and "NO privacy guarantee" in str(
+        first.metrics["notes"]
+    )
+
+
+class Crash(BaseException):
+    pass
+
+
+def test_a_repeated_round_is_on_the_ledger_and_releases_nothing_new(monkeypatch):
+    send, released = Link.send, []
+
+    def crashing(link, content, number, recipient):
+        if isinstance(content, Report) and (link._party, number) == ("site-1", 2):
+            assert Memory.load(Path("run/sites/site-1") / MEMORY).ledger["steps"] == content.spent.steps
+            released.append(content.update)
+            if len(released) == 1:
+                raise Crash
+        return send(link, content, number, recipient)
+
+    monkeypatch.setattr(Link, "send", crashing)
+    with pytest.raises(Crash):
+        train(PRIVATE, out="run")
+    result = train(PRIVATE, out="run", resume=True)
+    check_accounts(result)
+    assert released[0] == released[1] and {row["status"] for row in history(result, "site-1")} == {"trained"}
+
+
+def test_a_site_stops_when_its_budget_is_spent():
+    result = train(PRIVATE, {"privacy.noise_multiplier": 1.5, "rounds": 12})
+    statuses = [(row["status"], row["reason"]) for row in history(result, "site-0")]
+    assert statuses[0][0] == "trained" and statuses[-1] == ("withheld", "privacy budget is spent")
+    check_accounts(result)
+    with pytest.raises(EcgfedError, match="within one round"):
+        train(PRIVATE, {"privacy.noise_multiplier": 0.3})
+
+
+def test_by_patient_sites_publish_patients_and_too_few_are_announced(listener):
+    result = train(TINY, {"privacy": "opacus"}, observer=listener)
+    site = result.metrics["sites"]["site-0"]
+    assert (site["train_beats"], site["train_patients"], result.metrics["privacy"]["unit"]) == (
+        None,
+        5,
+        "patient",
+    )
+    assert (
+        "15 training patients are too few" in listener.notes[0]
+        and listener.notes[0] in result.metrics["notes"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (
+            {"model": "compact"},
+            "model 'compact' needs .* whole record, which privacy 'opacus' rules out. Set",
+        ),
+        ({"filter": "wavelet"}, "filter 'wavelet' needs .* whole record"),
+        ({"privacy.unit": "patient", "split.by": "beat"}, "cannot protect patients"),
+    ],
+)
+def test_what_would_break_the_guarantee_is_refused(change, message):
+    with pytest.raises(EcgfedError, match=message):
+        load_config(PRIVATE, overrides=change)
+
+
+@pytest.mark.parametrize(
+    ("change", "extra"), [({}, "dp"), ({"privacy": "none", "transport": "tenseal"}, "he")]
+)
+def test_a_missing_extra_gives_the_command_but_a_finished_run_opens(monkeypatch, change, extra):
+    folder = shutil.move(train(PRIVATE, change).folder, "done")
+    monkeypatch.setattr(api, "find_spec", lambda module: None)
+    with pytest.raises(EcgfedError, match=rf"pip install '\.\[{extra}\]'"):
+        train(PRIVATE, change)
+    assert load_model(folder).shape.classes == list("NSVFQ")
+
+
+@pytest.mark.parametrize("transport", ["plain", ["tenseal", "rsa4096"]], ids=["plain", "encrypted"])
+def test_shuffled_labels_are_still_caught(transport):
+    changes = {
+        "rounds": 5,
+        "transport": transport,
+        "runtime": {"name": "faulty", "fault": "shuffled", "workers": 1},
+    }
+    result = train(Path(__file__).parents[3] / "examples/dp_eps1.toml", changes, plugins=[faults])
+    suspended = {name: site["suspended_rounds"] for name, site in result.metrics["sites"].items()}
+    assert suspended.pop("site-1")[0] <= 4 and not any(suspended.values())
