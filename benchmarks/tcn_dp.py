@@ -7,6 +7,7 @@ convolution and falls back to functorch, so it is also timed with weight norm re
 import warnings
 from functools import partial
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from opacus import GradSampleModule  # type: ignore[import-untyped]
@@ -19,6 +20,7 @@ from benchmarks.tcn import (
     CLASSES,
     LEADS,
     LEARNING_RATE,
+    SAMPLES,
     Contender,
     Step,
     describe,
@@ -27,35 +29,32 @@ from benchmarks.tcn import (
     race,
     training_step,
 )
+from ecgfed_core.contracts import Lesson, Plan
+from ecgfed_core.data.beats import Beats
+from ecgfed_core.data.examples import Examples
 from ecgfed_plugins.model.networks.tcn import AttentionTCN
+from ecgfed_plugins.privacy.opacus import Opacus
 
 CLIP_NORM, NOISE_MULTIPLIER = 1.0, 1.0
 
 
-def set_private_gradients(network: AttentionTCN, signal: Tensor, labels: Tensor, bf16: bool) -> None:
-    """Set `.grad` to the noised mean of the examples' clipped gradients."""
-    totals = [torch.randn_like(weight).mul_(NOISE_MULTIPLIER * CLIP_NORM) for weight in network.parameters()]
-    at_once = network.examples_at_once
-    for inputs, targets in zip(signal.split(at_once), labels.split(at_once), strict=True):
-        with precision(bf16):
-            rows = network.example_gradients(
-                [inputs], partial(F.cross_entropy, target=targets, reduction="none")
-            )
-        norms = torch.stack([row.flatten(1).float().norm(dim=1) for row in rows]).norm(dim=0)
-        factors = CLIP_NORM / norms.clamp(min=CLIP_NORM)
-        for total in reversed(totals):
-            total.view(-1).addmv_(rows.pop().flatten(1).float().T, factors)
-    for weight, total in zip(network.parameters(), totals, strict=True):
-        weight.grad = total.div_(len(signal))
+def ecgfed_step(bf16: bool, *, batch: int) -> Step:
+    """The plugin's own step. Every beat is sampled, so that the batch has the peer's size."""
+    network, everyone = AttentionTCN(LEADS, CLASSES), np.arange(batch)
+    optimizer = torch.optim.AdamW(network.parameters(), LEARNING_RATE, fused=True)
+    plan = Plan(everyone % CLASSES, everyone, CLASSES, rounds=1, epochs=10**6, batch_size=batch, seed=0)
+    guard = Opacus(unit="beat", clip=CLIP_NORM, noise_multiplier=NOISE_MULTIPLIER).guard(plan, {})
+    signal = np.random.default_rng(0).standard_normal((batch, LEADS, SAMPLES), np.float32)
+    examples = Examples(Beats(signal, signal, signal, plan.labels, everyone), everyone, ["signal"])
+    loss = partial(F.cross_entropy, reduction="none")
+    steps = guard.gradients(
+        Lesson(network, examples, loss, partial(precision, bf16), np.random.default_rng())
+    )
 
-
-def ecgfed_step(bf16: bool) -> Step:
-    network = AttentionTCN(LEADS, CLASSES)
-    optimizer = torch.optim.Adam(network.parameters(), LEARNING_RATE, fused=True)
-
-    def step(signal: Tensor, labels: Tensor) -> None:
-        set_private_gradients(network, signal, labels, bf16)
+    def step(*_: Tensor) -> None:
+        next(steps)
         optimizer.step()
+        optimizer.zero_grad()
 
     return step
 
@@ -81,7 +80,7 @@ def main() -> None:
     makers = {
         "Opacus": partial(opacus_step, batch=options.batch, weight_norm=True),
         "Opacus without weight norm": partial(opacus_step, batch=options.batch, weight_norm=False),
-        "ecgfed": partial(ecgfed_step),
+        "ecgfed": partial(ecgfed_step, batch=options.batch),
     }
     race([Contender(name, make, bf16) for name, make in makers.items() for bf16 in (False, True)], options)
 

@@ -59,7 +59,8 @@ class Simulated(Dataset):
     def sources(self, observer: Observer) -> list[Source]:
         sites = ("",) if self.task == "beats" else HOSPITALS
         names = (f"sim-{number:04d}" for number in range(self.patients))
-        return [Source(name, name, "", sites[number % len(sites)]) for number, name in enumerate(names)]
+        recipe = f"{self.task} {self.seed} {self._seconds()} {self.noise}"
+        return [Source(name, name, recipe, sites[number % len(sites)]) for number, name in enumerate(names)]
 
     def read(self, source: Source) -> Recording:
         from ecgfed_plugins.dataset.synthesis import synthesise, synthesise_diagnosis

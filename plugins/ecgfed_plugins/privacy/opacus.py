@@ -8,8 +8,8 @@ from ecgfed_core.config import RunConfig
 from ecgfed_core.contracts import BATCH_STATISTICS, WHOLE_RECORD, Capability, Guard, Plan, Privacy
 
 # Noise falls with epsilon times the number of units, and sites' noises add in quadrature.
-# Below this much of that product, the compact model does little better than chance on simulated patients.
-LEAST_SIGNAL = 200
+# Below this much of that product, spectral_mlp does little better than chance on simulated patients.
+LEAST_SIGNAL = 300
 
 
 class Opacus(Privacy):

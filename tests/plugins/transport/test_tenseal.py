@@ -72,7 +72,7 @@ def test_the_parameters_give_128_bit_security():
 
 
 def weights_of(result):
-    return read_weights(load_model(result.folder).network)
+    return read_weights(load_model(result.folder, plugins=[faults]).network)
 
 
 @pytest.mark.parametrize("scheme", ["bfv", "ckks"])
@@ -106,7 +106,7 @@ def test_nothing_at_the_server_can_decrypt_or_holds_the_model(monkeypatch):
     files = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
     assert {name for name in files if not name.endswith(".pem")} == {
         *(f"changes/{number}.change" for number in range(4)),
-        *("checkpoint.json", "keys/complete", f"keys/{CONTEXT}"),
+        *("checkpoint.json", "summary.json", "keys/complete", f"keys/{CONTEXT}"),
     }
     assert (
         len(files[f"keys/{CONTEXT}"])
