@@ -1,13 +1,14 @@
 """Which channels are ECG leads, and what they are called."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from ecgfed_core.data.leads import STANDARD_LEADS, lead_name
 from ecgfed_core.errors import UnusableRecordError
 
-_UNIT = re.compile(r"(.*?)\s*[(\[](.*)[)\]]|(.*?)(?:^|\W|_)(?:in )?([muµμn]v|m?s|m?sec)", re.I)
-_DECORATION = re.compile(r"^(?:(?:e[ck]g|lead)[\W_]*)+|^d(?=i+$)|[\W_]+(?:ref|e[ck]g|lead)$", re.I)
+_UNIT = re.compile(r"(.*?)\s*[(\[](.*)[)\]]|(.*?)(?:^|\W|_)(?:in )?([muμn]v|m?s|m?sec)", re.I)
+_DECORATION = re.compile(r"^(?:(?:e[ck]g|leads?)[\W_]*)+|^d(?=i+$)|[\W_]+(?:ref|e[ck]g|lead)$", re.I)
 _OTHER_LEAD = re.compile(r"v[1-9]?r?|v[xyz]|(?:mcl|ml|mv|cm|cc|cs)[1-6]?|d[1-3]", re.I)
 _UNNAMED = re.compile(
     r"(?:ch|chan|channel|col|column|lead|sig|signal|amplitude|voltage|value|)[\W_]*\d*", re.I
@@ -17,11 +18,11 @@ _ECG = re.compile(r"e[ck]g", re.I)
 
 def split_label(label: str) -> tuple[str, str]:
     """The name and unit in a label such as "ECG Lead II (mV)"."""
-    name, unit = label.strip(" \t'\"#"), ""
+    name, unit = unicodedata.normalize("NFKC", label).strip(" \t'\"#"), ""
     if match := _UNIT.fullmatch(name):
         name, unit = (part.strip() for part in match.groups() if part is not None)
-    bare = lead_name(_DECORATION.sub("", name))
-    if bare in STANDARD_LEADS or _OTHER_LEAD.fullmatch(bare):
+    bare = lead_name(re.sub(r"[ _]", "", _DECORATION.sub("", name)))
+    if is_lead(bare):
         return bare, unit
     return (lead_name(unit), "") if lead_name(unit) in STANDARD_LEADS else (name, unit)
 

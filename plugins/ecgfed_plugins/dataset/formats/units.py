@@ -1,4 +1,4 @@
-"""From a file's units to millivolts."""
+"""Units of voltage and time, and the way from a file's own to millivolts."""
 
 from pathlib import Path
 
@@ -11,7 +11,9 @@ from ecgfed_plugins.dataset.formats.hints import NeedsOptionError
 from ecgfed_plugins.dataset.formats.stored import Stored
 
 _PREFIXES = {"": 1e-3, "m": 1.0, "milli": 1.0, "u": 1e3, "μ": 1e3, "micro": 1e3, "n": 1e6, "nano": 1e6}
-SCALES = {prefix + volt: scale for prefix, scale in _PREFIXES.items() for volt in ("v", "volt", "volts")}
+_SCALES = {prefix + volt: scale for prefix, scale in _PREFIXES.items() for volt in ("v", "volt", "volts")}
+SECONDS = {"s": 1.0, "sec": 1.0, "secs": 1.0, "seconds": 1.0, "ms": 1e-3, "msec": 1e-3, "milliseconds": 1e-3}
+SECONDS |= {"us": 1e-6, "μs": 1e-6, "microseconds": 1e-6, "ns": 1e-9}
 # Peak to peak, an ECG is near 1 mV, and a mistaken unit is off by a factor of hundreds.
 SMALLEST_SWING, LARGEST_SWING = 0.02, 25.0
 WINDOW_SECONDS, WINDOWS = 2, 100
@@ -19,7 +21,7 @@ WINDOW_SECONDS, WINDOWS = 2, 100
 
 def scale_of(unit: str) -> float | None:
     """How many of a unit make a millivolt; None if it is no voltage."""
-    return SCALES.get(unit.strip().casefold())
+    return _SCALES.get(unit.strip().casefold())
 
 
 def given_scale(units: str | float) -> float:
@@ -36,6 +38,8 @@ def to_millivolts(path: Path, stored: Stored, rate: float, units: str | float | 
     scales = np.array([scale or given or np.nan for scale in stored.scales])
     if np.isnan(scales).any():
         raise NeedsOptionError(path, "units", "does not state its unit")
+    for lead in stored.signal:
+        lead[np.isinf(lead)] = np.nan
     swings = _swings(stored.signal, rate)
     if given and not _plausible(_typical(swings, scales)):
         scales[:] = given
@@ -43,10 +47,7 @@ def to_millivolts(path: Path, stored: Stored, rate: float, units: str | float | 
         raise NeedsOptionError(
             path, "units", f"would swing by {swing:.3g} mV, where an ECG swings by about 1"
         )
-    for lead, scale in zip(stored.signal, scales, strict=True):
-        lead /= np.float32(scale)
-        lead[np.isinf(lead)] = np.nan
-    return stored.signal
+    return np.divide(stored.signal, scales[:, None], out=stored.signal, dtype=np.float32)
 
 
 def _swings(signal: Floats, rate: float) -> Floats:

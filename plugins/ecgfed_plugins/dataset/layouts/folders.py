@@ -12,8 +12,9 @@ from ecgfed_plugins.dataset.layouts.entry import Entry, record_name
 
 def list_folder(path: Path, root: Path) -> list[Entry]:
     files = find_recordings(path)
-    records = [file for file in files if file.suffix.lower() in (".hea", ".edf")]
-    if records and 2 * sum(map(is_annotated, records)) >= len(records):
+    annotated = list(filter(is_annotated, files))
+    # A few annotated records inside class folders do not make the labels beats.
+    if 2 * len(annotated) > len(files) or any(file.parent == root for file in annotated):
         return [Entry(file, record_name(file, root)) for file in files]
     by_class = defaultdict(list)
     for file in files:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from unicodedata import normalize
 
 from ecgfed_core.errors import EcgfedError
 from ecgfed_plugins.dataset.formats.files import TEXT, main_file, open_text
@@ -48,19 +49,16 @@ def read_manifest(path: Path) -> list[Entry]:
             raise EcgfedError(f"{where} is not UTF-8. Save the file as 'CSV UTF-8'.")
         # "normal" and "Normal" are one class, and "p1" and "P1" one patient, under the first spelling.
         patient, label, site = (
-            spellings.setdefault((key, row[key].casefold()), row[key]) for key in COLUMNS[1:]
+            spellings.setdefault((key, normalize("NFKC", row[key]).casefold()), normalize("NFC", row[key]))
+            for key in COLUMNS[1:]
         )
-        entry = Entry(
-            main_file(Path(os.path.normpath(path.parent / row["path"].replace("\\", "/")))),
-            patient,
-            label,
-            site,
-        )
+        file = os.path.normpath(path.parent / row["path"].replace("\\", "/"))
+        entry = Entry(main_file(Path(file)), patient, label, site)
         if entries.setdefault(entry.path, entry) != entry:
             raise EcgfedError(f"{where} lists {row['path']} again, with other values. Keep one of the rows.")
         if sites.setdefault(patient, site) != site:
             raise EcgfedError(
-                f"{where} puts patient '{patient}' at site '{site}', and an earlier row at '{sites[patient]}'. "
+                f"{where} has patient '{patient}' at '{site}', and an earlier row at '{sites[patient]}'. "
                 "Give a person one site, and each person their own id."
             )
     if not entries:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ecgfed_plugins.dataset.formats.channels import ecg_channels
+from ecgfed_plugins.dataset.formats.channels import ecg_channels, is_lead
 from ecgfed_plugins.dataset.formats.limits import check_size
 from ecgfed_plugins.dataset.formats.stored import Stored
 from ecgfed_plugins.dataset.formats.text.body import read_body
@@ -20,7 +20,14 @@ def read_text(path: Path, limit: int | None) -> Stored:
     shape = find_shape(path)
     clocks = clock_columns(shape.columns)
     clock = max(clocks, key=lambda column: seconds_in(column) is not None, default=None)
-    others = [column for column in shape.columns if column not in clocks and column.may_be_signal]
+    # An empty column is a lead that came off, unless it only follows a trailing separator.
+    last = max((column.place for column in shape.columns if column.cells or is_lead(column.name)), default=0)
+    others = [
+        column
+        for column in shape.columns[: last + 1]
+        if column not in clocks
+        and (is_lead(column.name) or column.numbers or (column.place and not column.cells))
+    ]
     leads = [others[index] for index in ecg_channels([column.name for column in others])]
     signal, times = read_body(path, shape, leads, clock, limit)
     rate = stated_rate(shape.titles)

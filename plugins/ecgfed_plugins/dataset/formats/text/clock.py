@@ -8,14 +8,13 @@ from numpy.typing import NDArray
 from ecgfed_core.data.recording import Integers
 from ecgfed_core.errors import UnusableRecordError
 from ecgfed_plugins.dataset.formats.channels import is_lead
+from ecgfed_plugins.dataset.formats.text.cells import TIME_OF_DAY
 from ecgfed_plugins.dataset.formats.text.shape import Column
+from ecgfed_plugins.dataset.formats.units import SECONDS
 
-TIME_OF_DAY = re.compile(r"(?:(\d{1,4}):)?(\d{1,2}):(\d\d(?:[.,]\d+)?)")
 DAY = 86_400
 
 _NAME = re.compile(r"t|n|nr|no\.?|i?dx|index|samples?\b.*|.*(time|zeit|elapsed|second).*|secs?", re.I)
-_SECONDS = {"s": 1.0, "sec": 1.0, "secs": 1.0, "seconds": 1.0, "ms": 1e-3, "msec": 1e-3, "milliseconds": 1e-3}
-_SECONDS |= {"us": 1e-6, "μs": 1e-6, "microseconds": 1e-6, "ns": 1e-9}
 # Longer steps than the usual are missing samples if they are this rare, and else come from rounding.
 RARE = 0.02
 MAX_STRETCH = 10
@@ -34,13 +33,12 @@ def seconds_in(clock: Column) -> float | None:
     """The seconds in one of the column's units, if that is known."""
     if is_time_of_day(clock):
         return 1.0
-    return _SECONDS.get((clock.unit or re.split(r"[\W_]", clock.name)[-1]).casefold())
+    return SECONDS.get((clock.unit or re.split(r"[\W_]", clock.name)[-1]).casefold())
 
 
 def place_samples(times: NDArray[np.float64], seconds: float | None) -> tuple[Integers | None, float | None]:
     """Each row's sample number if samples are missing, and the rate if the times fix it."""
-    steps = np.diff(times)
-    if not len(steps) or not np.isfinite(steps).all() or not steps.any():
+    if np.isfinite(times).sum() < 2 or not (steps := np.diff(times := _completed(times))).any():
         return None, None
     if (back := steps < 0).any():
         if seconds is None and back.mean() < RARE:  # A counter that wraps around.
@@ -55,6 +53,15 @@ def place_samples(times: NDArray[np.float64], seconds: float | None) -> tuple[In
         raise UnusableRecordError("mostly gaps", f"time jumps at sample {steps.argmax() + 2}")
     rate = _rate((times - times[0]) * seconds, places) if seconds else None
     return places.astype(np.int64) if jumps.any() else None, rate
+
+
+def _completed(times: NDArray[np.float64]) -> NDArray[np.float64]:
+    """With the time of rows that lack one, from their neighbours."""
+    if (known := np.isfinite(times)).all():
+        return times
+    rows = np.arange(len(times))
+    trend = rows * np.median(np.diff(times[known]) / np.diff(rows[known]))
+    return np.asarray(trend + np.interp(rows, rows[known], (times - trend)[known]))
 
 
 def _rate(elapsed: NDArray[np.float64], places: NDArray[np.float64]) -> float | None:
@@ -72,6 +79,6 @@ def _is_clock(column: Column) -> bool:
     if is_time_of_day(column):
         return True
     steps = np.diff(column.numbers)
-    if _NAME.fullmatch(column.name) or (not column.name and column.unit in _SECONDS):
+    if _NAME.fullmatch(column.name) or (not column.name and column.unit in SECONDS):
         return bool(len(steps))
     return column.place < 2 and bool(len(steps) > 1 and (steps >= 0).all() and (steps > 0).mean() > 0.15)

@@ -1,25 +1,21 @@
 """How a text file is laid out, judged from its first lines."""
 
-import csv
 import re
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import mode
 
 from ecgfed_core.errors import UnusableRecordError
 from ecgfed_plugins.dataset.formats.channels import is_lead, split_label
 from ecgfed_plugins.dataset.formats.files import open_text
 from ecgfed_plugins.dataset.formats.limits import MAX_CHANNELS
-from ecgfed_plugins.dataset.formats.units import scale_of
+from ecgfed_plugins.dataset.formats.text.cells import TIME_OF_DAY, find_separator, is_number, split_line
+from ecgfed_plugins.dataset.formats.text.header import find_header
 
-HEAD_CHARACTERS, HEAD_LINES = 1 << 18, 400
-SEPARATORS = ("\t", ";", ",", "|", " ")
-
-_NUMBER = re.compile(r"[-+\u2212]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?|nan|inf)", re.I)
-_WORD = re.compile(
-    r"""(?:(?:lead|e[ck]g|elapsed) (?=\w))*(?:"[^"]*"|'[^']*'|\S+)(?: +[(\[][^)\]]*[)\]])?""", re.I
-)
-Rows = list[list[str]]
+HEAD_CHARACTERS, HEAD_LINES, TYPICAL_LINES = 1 << 18, 400, 40
+# Notes with a number or two in them are no table.
+FEWEST_SAMPLES = 10
+NO_TABLE = "not a table of numbers"
 
 
 @dataclass(frozen=True)
@@ -34,12 +30,8 @@ class Column:
     @property
     def numbers(self) -> list[float]:
         return [
-            float(cell.replace(",", ".").replace("\u2212", "-")) for cell in self.cells if _is_number(cell)
+            float(cell.replace(",", ".").replace("\u2212", "-")) for cell in filter(is_number, self.cells)
         ]
-
-    @property
-    def may_be_signal(self) -> bool:
-        return is_lead(self.name) or any(map(_is_number, self.cells))
 
 
 @dataclass(frozen=True)
@@ -47,117 +39,61 @@ class Shape:
     separator: str
     decimal: str
     lines_above: int
+    blank_lines_are_gaps: bool
     titles: list[str]
     columns: list[Column]
 
 
 def find_shape(path: Path) -> Shape:
+    lines = _head(path)
+    # Titles come first and a footer last, so the later lines with digits are mostly samples.
+    filled = [line for line in lines if re.search(r"\d", line)]
+    sample = filled[len(filled) // 2 :][-TYPICAL_LINES:]
+    separator = find_separator(sample)
+    typical = [split_line(line, separator) for line in sample]
+    width = mode(map(len, typical or [[]]))
+    if width > MAX_CHANNELS:
+        raise UnusableRecordError("too many columns", f"it has {width}. Save a row for each sample")
+    cells = list(zip(*(row for row in typical if len(row) == width), strict=True))
+    numeric = [place for place, column in enumerate(cells) if 2 * sum(map(is_number, column)) > len(column)]
+    decimal = "," if any("," in cell for place in numeric for cell in cells[place]) else "."
+
+    rows = [split_line(line, separator) for line in lines]
+    samples = [line for line, row in enumerate(rows) if numeric and _is_sample(row, numeric)]
+    if len(samples) < FEWEST_SAMPLES:
+        raise UnusableRecordError(NO_TABLE, f"its first lines hold {len(samples)} samples")
+    start = samples[0]
+    header = find_header(rows[:start], numeric[-1] + 1, width, aligned=separator != " ")
+    if header:  # A recording can begin with a gap.
+        timed = (
+            line for line in range(header.line + 1, start) if TIME_OF_DAY.search("".join(rows[line][:1]))
+        )
+        start = next(timed, start)
+    start += _numbers_the_columns(rows[start]) and not header
+    columns = [
+        Column(place, *label, tuple(row[place] for row in rows[start:] if place < len(row) and row[place]))
+        for place, label in enumerate(header.labels if header else [("", "")] * width)
+    ]
+    # A spreadsheet saves a lone empty cell as a blank line. Some programs put one after every row.
+    gaps = len(columns) == 1 and 3 * lines[start:].count("") < len(lines) - start
+    return Shape(separator, decimal, start, gaps, lines[: header.line if header else start], columns)
+
+
+def _head(path: Path) -> list[str]:
     with open_text(path) as file:
         head = file.read(HEAD_CHARACTERS)
     if "\0" in head:
-        raise UnusableRecordError("not a table of numbers", "it is binary or UTF-16. Save it as UTF-8 text")
-    lines = head.split("\n")[: -1 if len(head) == HEAD_CHARACTERS else None][:HEAD_LINES]
-    filled = [line for line in lines if re.search(r"\d", line)]
-    sample = filled[len(filled) // 2 :][-40:]
-    separator = _separator(sample)
-    typical = [_split(line, separator) for line in sample]
-    width = Counter(map(len, typical)).most_common(1)[0][0] if typical else 0
-    if width > MAX_CHANNELS:
-        raise UnusableRecordError("too many columns", f"it has {width}. Save a row for each sample")
-    typical = [row for row in typical if len(row) == width]
-    numeric = [
-        place for place in range(width) if 2 * sum(_is_number(row[place]) for row in typical) > len(typical)
-    ]
-    rows = [_split(line, separator) for line in lines]
-    start = _first_sample(rows, numeric)
-    header, labels = _labels(rows[:start], width, numeric)
-    body = [row for row in rows[start:] if any(row)]
-    columns = [
-        Column(place, *label, tuple(row[place] for row in body if place < len(row) and row[place]))
-        for place, label in enumerate(labels)
-    ]
-    commas = any("," in row[place] and _is_number(row[place]) for row in typical for place in numeric)
-    return Shape(separator, "," if commas else ".", start, lines[:header], columns)
+        raise UnusableRecordError(NO_TABLE, "it is binary or UTF-16. Save it as UTF-8 text")
+    return head.split("\n")[: -1 if len(head) == HEAD_CHARACTERS else None][:HEAD_LINES]
 
 
-def _is_number(cell: str) -> bool:
-    return len(cell) < 50 and bool(_NUMBER.fullmatch(cell))
+def _is_sample(row: list[str], numeric: list[int]) -> bool:
+    cells = [row[place] for place in numeric if row[place]] if len(row) > numeric[-1] else []
+    words = [cell for cell in cells if not is_number(cell)]
+    return len(cells) > 2 * len(words) and not any(is_lead(split_label(word)[0]) for word in words)
 
 
-def _split(line: str, separator: str) -> list[str]:
-    line = line[: csv.field_size_limit()]
-    if separator == " ":
-        cells = _WORD.findall(line.lstrip("# "))
-    else:
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    return [cell.strip().strip("'\"") for cell in cells]
-
-
-def _separator(lines: list[str]) -> str:
-    """The one that leaves the largest share of numbers."""
-    text = "\n".join(lines)
-    # No integer is written "-0" or "05", so this is one column with decimal commas.
-    if all(re.fullmatch(r"-?\d+(,\d+)?", line.strip()) for line in lines) and re.search(r"-0,|,0\d", text):
-        return ";"
-
-    def share(separator: str) -> float:
-        cells = [cell for line in lines for cell in _split(line, separator) if cell]
-        return sum(map(_is_number, cells)) / max(len(cells), 1)
-
-    return max((separator for separator in SEPARATORS if separator in text), key=share, default=";")
-
-
-def _first_sample(rows: Rows, numeric: list[int]) -> int:
-    def is_sample(row: list[str]) -> bool:
-        if not numeric or len(row) <= numeric[-1]:
-            return False
-        cells = [row[place] for place in numeric if row[place]]
-        words = [cell for cell in cells if not _is_number(cell)]
-        return len(cells) > 2 * len(words) and not any(is_lead(split_label(word)[0]) for word in words)
-
-    def numbers_the_columns(row: list[str]) -> bool:
-        cells = [cell for cell in row if cell]
-        return len(cells) > 2 and any(
-            cells == [str(first + n) for n in range(len(cells))] for first in (0, 1)
-        )
-
-    for index, row in enumerate(rows):
-        if is_sample(row):
-            return index + numbers_the_columns(row)
-    raise UnusableRecordError("not a table of numbers", "its first lines hold no samples")
-
-
-def _labels(above: Rows, width: int, numeric: list[int]) -> tuple[int, list[tuple[str, str]]]:
-    """The header's line, and each column's name and unit. Without a header, all lines above are titles."""
-    filled = [(index, row) for index, row in enumerate(above) if re.search(r"[^\W_]", "".join(row))]
-    units: list[str] = []
-    if len(filled) > 1 and _holds_units(filled[-1][1], numeric):
-        units = [cell.strip("()[]") for cell in filled[-1][1]]
-    for index, row in reversed(filled[-3:]):
-        if units and index == filled[-1][0]:
-            continue
-        labels = [split_label(cell) for cell in row]
-        count = max(place for place, cell in enumerate(row, 1) if cell)
-        leads = sum(is_lead(name) for name, _ in labels)
-        if leads > 1 and count == numeric[-1] == width - 1:  # R leaves its row names without a heading.
-            labels, count = [("", ""), *labels], count + 1
-        fits = (
-            numeric[-1] < count <= width
-            and not any(map(_is_number, row))
-            and ":" not in "".join(n for n, _ in labels)
-        )
-        if leads > 1 and count <= numeric[-1]:
-            raise UnusableRecordError(
-                "broken header", f"line {index + 1} names {count} of {numeric[-1] + 1} columns"
-            )
-        if leads > 1 or (fits and (leads or index >= filled[-1 - bool(units)][0])):
-            labels += [("", "")] * (width - len(labels))
-            units += [""] * len(labels)
-            return index, [(name, unit or below) for (name, unit), below in zip(labels, units, strict=False)]
-    return len(above), [("", "")] * width
-
-
-def _holds_units(row: list[str], numeric: list[int]) -> bool:
-    return len(row) > numeric[-1] and 2 * sum(
-        bool(scale_of(row[place].strip("()[]"))) for place in numeric
-    ) >= len(numeric)
+def _numbers_the_columns(row: list[str]) -> bool:
+    """As pandas heads a table without names."""
+    cells = [cell for cell in row if cell]
+    return len(cells) > 2 and any(cells == [str(first + n) for n in range(len(cells))] for first in (0, 1))

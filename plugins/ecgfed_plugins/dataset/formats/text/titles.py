@@ -18,7 +18,7 @@ _FILTER = re.compile(
 )
 _VOLTS = re.compile(r"(?:\bunits?\W{1,9}|[(\[])(v)\b|\b([muµμn]v|(?:milli|micro|nano)?volts?)\b", re.I)
 # "10 mm/mV", "4.88 uV" and "uV per bit" describe the paper or the converter, and not the numbers.
-_RATIO = re.compile(r"(?:\d ?|/ ?|per )(?:[muµμn]v|\w{0,5}volts?)\b|\b\w{1,10} ?(?:/| per )", re.I)
+_RATIO = re.compile(r"(?:\d ?|/ ?|per )(?:[muµμn]v|\w{0,5}volts?)\b|\b\w{1,10} ?(?:/| per ) ?\w*", re.I)
 
 
 def stated_rate(titles: list[str]) -> float | None:

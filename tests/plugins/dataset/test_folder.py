@@ -1,0 +1,220 @@
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+import wfdb
+from pydantic import ValidationError
+
+from ecgfed_core.contracts import ANNOTATIONS
+from ecgfed_core.data.leads import STANDARD_LEADS
+from ecgfed_core.errors import EcgfedError, UnusableRecordError
+from ecgfed_core.observer import Observer
+from ecgfed_core.testing import DatasetSuite
+from ecgfed_core.testing.samples import sample_recording
+from ecgfed_plugins.dataset.folder import Folder
+from ecgfed_plugins.dataset.formats import NeedsOptionError
+
+SIGNAL = sample_recording().signal[0, :720]
+
+
+def write(root, *names, leads=("II", "V1"), titles="fs = 360\nUnits: mV\n"):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        table = np.transpose([SIGNAL] * len(leads))
+        np.savetxt(root / name, table, "%.3f", ",", header=titles + ",".join(leads), comments="")
+    return root
+
+
+def write_records(root, *names, annotated=True):
+    for name in names:
+        (root / f"{name}.dat").write_bytes(np.rint(SIGNAL * 200).astype("<i2").tobytes())
+        (root / f"{name}.hea").write_text(f"{name} 1 360 720\n{name}.dat 16 200/mV 16 0 0 0 0 MLII\n")
+        if annotated:
+            marks = wfdb.Annotation(name, "atr", np.array([100, 400]), symbol=["N", "V"])
+            wfdb.write_annotations(root / f"{name}.atr", marks)
+    return root
+
+
+def outcomes(plugin):
+    """By name: the patient, the site, and the class or the reason for being left out."""
+
+    def outcome(source):
+        try:
+            recording = plugin.read(source)
+        except UnusableRecordError as error:
+            return error.reason
+        labels = recording.annotations.labels if recording.annotations else [recording.label]
+        return "".join(plugin.classes()[label] for label in labels)
+
+    return {
+        source.name: (source.patient, source.site, outcome(source)) for source in plugin.sources(Observer())
+    }
+
+
+def opened(path, **options):
+    return Folder(**Folder.options_for(path), **options)
+
+
+class TestClassFolders(DatasetSuite):
+    @pytest.fixture(autouse=True)
+    def _plugin(self, tmp_path):
+        self.plugin = opened(write(tmp_path / "data", "A/p1/1.csv", "B/p2/1.csv"), units=200, rate=360)
+
+
+class TestAnnotatedRecords(DatasetSuite):
+    @pytest.fixture(autouse=True)
+    def _plugin(self, tmp_path):
+        self.plugin = opened(write_records(tmp_path, "a", "b"))
+
+
+def test_class_folders(tmp_path):
+    write(tmp_path, "RBBB/007/a.csv", "Normal/007/2020/a.csv", "Normal/p2.txt", "stray.csv")
+    write_records(tmp_path / "RBBB/007", "holter")
+    (tmp_path / "docs").mkdir()
+    for name in ("docs/notes.txt", "RBBB/007/a.pdf", "RBBB/007/b.csv"):
+        (tmp_path / name).write_text("Seen in clinic.")
+    plugin = opened(tmp_path)
+    assert (plugin.classes(), plugin.unit(), plugin.offers()) == (("Normal", "RBBB"), "record", ())
+    assert outcomes(plugin) == {
+        "Normal/007/2020/a.csv": ("007", "", "Normal"),
+        "Normal/p2.txt": ("p2", "", "Normal"),
+        "RBBB/007/a.csv": ("007", "", "RBBB"),
+        "RBBB/007/b.csv": ("007", "", "not a table of numbers"),
+        "RBBB/007/holter": ("007", "", "RBBB"),
+        "docs/notes.txt": ("notes", "", "not a table of numbers"),
+        "stray.csv": ("stray", "", "no label"),
+    }
+
+
+@pytest.mark.parametrize(("name", "given"), [("Manifest.csv", "."), ("list.txt", "list.txt")])
+def test_a_manifest_as_a_spreadsheet_saves_it(tmp_path, name, given):
+    write(tmp_path, "ecg/a.csv", "ecg/b.csv", "ecg/c.csv", "ecg/unlisted.csv")
+    rows = [
+        "\ufeffStudy 12;;;;",
+        "Site; LABEL;Patient ID;Path;age",
+        "Zürich;Normal;007;ecg\\a.csv;50",
+        ";;;;",
+        "Zu\u0308rich;normal ;7;./ecg/b.csv",
+        "Zürich;Normal;007;ecg/a.csv;50",
+        'Bern;"RBBB; complete";NA;ecg/gone.csv;',
+        "Bern;;9;ecg/c.csv;",
+    ]
+    (tmp_path / name).write_bytes("\r\n".join(rows).encode())
+    plugin = opened(tmp_path / given)
+    assert plugin.classes() == ("Normal", "RBBB; complete")
+    assert outcomes(plugin) == {
+        "ecg/a.csv": ("007", "Zürich", "Normal"),
+        "ecg/b.csv": ("7", "Zürich", "Normal"),
+        "ecg/c.csv": ("9", "Bern", "no label"),
+        "ecg/gone.csv": ("NA", "Bern", "missing file"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no 'path' column"),
+        ("path,label\na.csv,A", "no 'patient' column"),
+        ("path,patient,label,Label\na.csv,1,A,B", "2 'label' columns"),
+        ("path,patient,label\n", "no rows"),
+        ("path,patient\na.csv,1", "Add a 'label' column"),
+        ("path,patient,label\na.csv,1,A\nb.csv,,B", "line 3 has no patient"),
+        ("path,patient,label\na.csv,1,RBBB, complete", "line 2 has more cells"),
+        ("path,patient,label\na.csv,1,A\n./a.csv,1,B", r"line 3 lists \./a\.csv again"),
+        ("path,patient,label,site\na.csv,1,A,x\nb.csv,1,B,y", "line 3 has patient '1' at 'y'"),
+        ("path,patient,label\na.csv,Müller,A", "line 2 is not UTF-8"),
+        ("path,patient,label\nelsewhere.csv,1,A", r"No recording .* can be read.*missing file"),
+    ],
+)
+def test_a_faulty_manifest_names_the_fault(tmp_path, text, message):
+    (write(tmp_path, "a.csv", "b.csv") / "manifest.csv").write_bytes(text.encode("cp1252"))
+    with pytest.raises(EcgfedError, match=message):
+        opened(tmp_path).default_leads()
+
+
+def test_annotated_records_alone_and_with_a_manifest(tmp_path):
+    write_records(write_records(tmp_path, "a", "b"), "c", annotated=False)
+    plugin = opened(tmp_path)
+    assert (plugin.classes(), plugin.unit(), plugin.offers()) == (tuple("NSVFQ"), "beat", {ANNOTATIONS})
+    assert outcomes(plugin) == {
+        "a": ("a", "", "NV"),
+        "b": ("b", "", "NV"),
+        "c": ("c", "", "no beat annotations"),
+    }
+    assert outcomes(opened(tmp_path / "b.hea")) == {"b": ("b", "", "NV")}
+    (tmp_path / "manifest.csv").write_text("path,patient,site\na,01,x\nb.hea,01,x\n")
+    assert outcomes(opened(tmp_path)) == {"a": ("01", "x", "NV"), "b": ("01", "x", "NV")}
+
+
+def test_paths_that_give_no_labels(tmp_path):
+    assert Folder.options_for(tmp_path) is None
+    for path in (write(tmp_path, "a.csv", "b.csv"), tmp_path / "a.csv"):
+        with pytest.raises(EcgfedError, match="class/patient/ folders"):
+            Folder.options_for(path)
+
+
+def test_one_class_is_a_problem(tmp_path):
+    write(tmp_path, "data/A/1.csv", "data/B/2.csv")
+    assert "only the class 'data'" in next(iter(opened(tmp_path).problems(None)))
+    assert not list(opened(tmp_path / "data").problems(None))
+
+
+@pytest.mark.parametrize(
+    ("leads", "expected"),
+    [
+        (("I", "II", "V1", "V2", "V3", "V4", "V5", "V6"), STANDARD_LEADS),
+        (("V5", "II"), ("II",)),
+        (("V5", "V2"), ("V5",)),
+    ],
+)
+def test_default_leads_suit_most_recordings(tmp_path, leads, expected):
+    write(write(tmp_path, "A/0.csv", leads=["aVF"]), "A/1.csv", "B/2.csv", leads=leads)
+    assert opened(tmp_path).default_leads() == expected
+
+
+def test_one_odd_file_is_left_out_and_several_need_the_option(tmp_path):
+    write(tmp_path, "A/1.csv", "A/2.csv", "B/3.csv", "B/4.csv")
+    assert outcomes(opened(write(tmp_path, "B/5.csv", titles="")))["B/5.csv"][2] == "unclear rate"
+    write(tmp_path, "B/6.csv", titles="")
+    for options, option in (({}, "rate"), ({"rate": 360}, "units")):
+        with pytest.raises(NeedsOptionError, match=rf"5\.csv .* --set dataset\.{option}="):
+            opened(tmp_path, **options).sources(Observer())
+    assert outcomes(opened(tmp_path, rate=360, units="mV"))["B/5.csv"][2] == "B"
+
+
+def test_a_lone_file_for_each_class_needs_the_option_too(tmp_path):
+    with pytest.raises(NeedsOptionError):
+        opened(write(tmp_path, "A/1.csv", "B/2.csv", titles="")).default_leads()
+
+
+@pytest.mark.parametrize("units", ["furlongs", 0, -200])
+def test_units_are_checked(units):
+    with pytest.raises(ValidationError, match="not a unit"):
+        Folder(path="absent", units=units)
+
+
+def test_the_scan_is_kept_and_is_no_part_of_the_options(tmp_path):
+    plugin = opened(write(tmp_path / "one", "A/1.csv", "B/2.csv"))
+    assert (plugin.classes(), plugin.default_leads()) == (("A", "B"), ("II",))
+    shutil.rmtree(tmp_path / "one")
+    assert pickle.loads(pickle.dumps(plugin)).classes() == plugin.classes() == ("A", "B")
+    assert plugin == Folder(path=plugin.path) and hash(plugin) == hash(Folder(path=plugin.path))
+    assert plugin.table() == {"name": "folder", "path": plugin.path}
+    other = write(tmp_path / "other", "C/1.csv", "D/2.csv")
+    assert plugin.model_copy(update={"path": str(other)}).classes() == ("C", "D")
+
+
+def test_a_second_run_sees_new_labels(tmp_path):
+    manifest = write(tmp_path, "a.csv", "b.csv") / "manifest.csv"
+    plugin, seen = Folder(path=str(manifest)), []
+    for first, second in ("BC", "CB", "BA"):
+        manifest.write_text(f"path,patient,label\na.csv,1,{first}\nb.csv,2,{second}\n")
+        assert outcomes(plugin)["a.csv"][2] == first
+        seen.append(plugin.sources(Observer())[0].fingerprint)
+    assert len(set(seen)) == 3
+
+
+def test_real_annotated_records(real_data):
+    plugin = opened(real_data / "mitdb")
+    assert (len(plugin.sources(Observer())), plugin.unit(), plugin.default_leads()) == (48, "beat", ("II",))
