@@ -52,16 +52,18 @@ def cut_beats(
 ) -> Beats:
     """Cut a window round each peak. A peak that is dropped at an edge still counts towards the rhythm."""
     rr, rr_means = _rhythm(found.samples / rate)
-    starts, size, length = found.samples - before, before + after, signal.shape[1]
+    size, length = before + after, signal.shape[1]
     whole = has_window(found.samples, before, after, length)
+    kept = whole | pad
+    starts = found.samples[kept] - before
     if length >= size:
         windows = sliding_window_view(signal, size, axis=1).transpose(1, 0, 2)[starts.clip(0, length - size)]
     else:
         windows = np.zeros((len(starts), len(signal), size), np.float32)
-    for row in np.flatnonzero(~whole):
+    for row in np.flatnonzero(~whole[kept]):
         places = starts[row] + np.arange(size)
         windows[row] = signal[:, places.clip(0, length - 1)] * ((places >= 0) & (places < length))
-    return Beats(windows, rr, rr_means, found.labels, found.samples).only(whole | pad)
+    return Beats(windows, rr[kept], rr_means[kept], found.labels[kept], found.samples[kept])
 
 
 def has_window(samples: Integers, before: int, after: int, length: int) -> NDArray[np.bool_]:

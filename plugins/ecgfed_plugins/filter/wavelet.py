@@ -38,12 +38,15 @@ class Wavelet(Filter):
         if not length:
             return signal
         # Mirror a short record until it is long enough for every level.
-        shortest = (pywt.Wavelet(self.wavelet).dec_len - 1) << self.levels
-        padded = np.pad(signal, ((0, 0), (0, max(0, shortest - length))), "symmetric")
+        missing = ((pywt.Wavelet(self.wavelet).dec_len - 1) << self.levels) - length
+        padded = np.pad(signal, ((0, 0), (0, missing)), "symmetric") if missing > 0 else signal
         baseline, *details = pywt.wavedec(padded, self.wavelet, level=self.levels)
-        noise = np.median(np.abs(details[-1]), axis=1, keepdims=True) / NORMAL_MAD
+        noise = np.median(np.abs(details[-1]), axis=1, keepdims=True, overwrite_input=True) / NORMAL_MAD
         threshold = (noise * np.sqrt(2 * np.log(length))).astype(np.float32)
-        shrunk = [detail - np.clip(detail, -threshold, threshold) for detail in details]
-        return np.asarray(
-            pywt.waverec([np.zeros_like(baseline), *shrunk], self.wavelet)[:, :length], np.float32
-        )
+        # Level by level and in place, which halves the memory that a day's recording takes.
+        cleaned = np.zeros_like(baseline)
+        while details:
+            detail = details.pop(0)
+            detail -= np.clip(detail, -threshold, threshold)
+            cleaned = pywt.idwt(cleaned[:, : detail.shape[1]], detail, self.wavelet)
+        return np.asarray(cleaned[:, :length], np.float32)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import pywt
 
 from ecgfed_core import EcgfedError, load_config
 from ecgfed_core.seeds import stream
@@ -25,3 +26,12 @@ def test_removes_wander_and_noise_and_keeps_the_beats():
 def test_a_misspelt_wavelet_is_caught_before_any_work():
     with pytest.raises(EcgfedError, match="Did you mean 'db5'"):
         load_config({"filter": {"name": "wavelet", "wavelet": "ddb5"}})
+
+
+def test_is_pywavelets_soft_threshold_without_the_baseline():
+    signal = synthesise(stream(0), 20.01).signal
+    for lead, cleaned in zip(signal, Wavelet().apply(signal, 360), strict=True):
+        baseline, *details = pywt.wavedec(lead, "db5", level=9)
+        threshold = np.median(np.abs(details[-1])) / 0.6745 * np.sqrt(2 * np.log(len(lead)))
+        expected = pywt.waverec([0 * baseline, *(pywt.threshold(part, threshold) for part in details)], "db5")
+        np.testing.assert_allclose(cleaned, expected[: len(lead)], atol=1e-5)
