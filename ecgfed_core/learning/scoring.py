@@ -1,6 +1,7 @@
 """Running a network over held-out beats, and judging whether a site's data can be learnt at all."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -28,7 +29,6 @@ def prior_offset(class_counts: Sequence[float], correction: float) -> Floats:
     return offset
 
 
-@torch.no_grad()
 def logits_of(
     network: nn.Module,
     examples: Examples,
@@ -36,15 +36,27 @@ def logits_of(
     signals_from: Tensor | None = None,
 ) -> Tensor:
     """Logits on the CPU. With `signals_from`, each example gets another one's waveform."""
+
+    @torch.no_grad()
+    def score(index: Tensor) -> Tensor:
+        inputs = examples.inputs(index)
+        if signals_from is not None:
+            inputs[0] = examples.inputs(signals_from[index])[0]
+        logits: Tensor = network(*inputs)
+        return logits.float()
+
     network.eval()
-    parts = []
-    with autocast or nullcontext():
-        for index in examples.batches(BATCH):
-            inputs = examples.inputs(index)
-            if signals_from is not None:
-                inputs[0] = examples.inputs(signals_from[index])[0]
-            parts.append(network(*inputs).float())
-    return torch.cat(parts).cpu()
+    threads = torch.get_num_threads()
+    if autocast or threads == 1 or examples.labels.is_cuda:
+        with autocast or nullcontext():
+            return torch.cat([score(index) for index in examples.batches(BATCH)]).cpu()
+    # A batch for each thread. Threads that share each small product wait on each other, and on a busy
+    # machine that takes over ten times as long.
+    try:
+        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            return torch.cat(list(pool.map(score, examples.batches(BATCH))))
+    finally:
+        torch.set_num_threads(threads)
 
 
 def probe_rows(labels: Integers, rows: Integers, rng: np.random.Generator) -> Integers:
