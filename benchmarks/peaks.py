@@ -1,7 +1,7 @@
 """R peaks on MIT-BIH: each detector's errors, alignment and CPU time, beside plain BioSPPy.
 
 A peak within 150 ms of an annotated beat finds it, once. Only flutter episodes are left out. A 10 s piece is
-detected and scored as a record of its own, with the beats at its edges. Run with OPENBLAS_NUM_THREADS=1.
+detected and scored as a record of its own, with the beats at its edges.
 """
 
 import argparse

@@ -6,10 +6,14 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 from scipy.signal import firwin
+from threadpoolctl import ThreadpoolController
 
 from ecgfed_core.data.recording import Floats
 
 Number = TypeVar("Number", np.float32, np.int64)
+
+# The products are small. More threads gain nothing, and on a busy machine take ten times as long.
+_POOLS = ThreadpoolController()
 
 
 class Fir:
@@ -34,8 +38,9 @@ class Fir:
         padded[:, self.reach : self.reach + length] = signal
         padded[:, self.reach + length :] = signal[:, -1:]
         blocks = padded.reshape(leads, -1, self.block)
-        filtered = blocks[:, :-1] @ self.matrix[: self.block]
-        filtered += blocks[:, 1:] @ self.matrix[self.block :]
+        with _POOLS.limit(limits=1, user_api="blas"):
+            filtered = blocks[:, :-1] @ self.matrix[: self.block]
+            filtered += blocks[:, 1:] @ self.matrix[self.block :]
         return filtered.reshape(leads, -1)[:, : -(-length // self.step)]
 
 
