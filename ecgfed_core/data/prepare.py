@@ -1,5 +1,6 @@
 """One recording to beats: the same steps for training, scoring and predicting."""
 
+import hashlib
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
@@ -21,9 +22,10 @@ HARMLESS_GAP_SECONDS = 0.02
 
 @dataclass(frozen=True)
 class Prepared:
-    """`missed` holds the labels of annotated beats that the segmenter did not find."""
+    """`peaks` are all that were found, cut or not; `missed` holds the labels of annotated beats not found."""
 
     beats: Beats
+    peaks: Integers
     missed: Integers
     leads: tuple[str, ...]
     found_on: tuple[str, ...]
@@ -35,7 +37,7 @@ def prepare(recording: Recording, config: RunConfig) -> Prepared:
     if (seconds := recording.signal.shape[1] / recording.rate) < SHORTEST_SECONDS:
         raise UnusableRecordError("too short", f"{seconds:.2g} s")
     wanted, segmenter = config.lead_names, config.segmenter
-    recording, gaps = _usable_leads(recording, wanted, config.rate)
+    recording, gaps = usable_leads(recording, wanted, config.rate)
     leads = recording.leads[: len(wanted)]
     remarks = [
         f"{taken} stands in for lead {lead}"
@@ -60,10 +62,10 @@ def prepare(recording: Recording, config: RunConfig) -> Prepared:
     if not len(beats.samples):
         raise UnusableRecordError("no beats")
     counted = has_window(missed.samples, *window, cleaned.shape[1]) | pad
-    return Prepared(beats, missed.labels[counted], leads, segmenter.leads_used(recording), remarks)
+    return Prepared(beats, peaks, missed.labels[counted], leads, segmenter.leads_used(recording), remarks)
 
 
-def _usable_leads(recording: Recording, wanted: list[str], rate: float) -> tuple[Recording, Integers]:
+def usable_leads(recording: Recording, wanted: list[str], rate: float) -> tuple[Recording, Integers]:
     """The wanted leads and then the other sound ones, finite and at `rate`, and the former's long gaps."""
     picked = pick_leads(recording, wanted)
     for name, lead in picked.items():
@@ -78,7 +80,7 @@ def _usable_leads(recording: Recording, wanted: list[str], rate: float) -> tuple
     long = long[np.diff(long)[:, 0] > HARMLESS_GAP_SECONDS * recording.rate]
     # A day of signal is too much to copy for nothing.
     untouched = list(usable) == list(held) and not any(map(len, gaps))
-    signal = _resample(recording.signal if untouched else np.stack(leads), recording.rate, rate)
+    signal = resample(recording.signal if untouched else np.stack(leads), recording.rate, rate)
 
     def rescale(samples: Integers) -> Integers:
         return np.asarray(np.rint(samples * (rate / recording.rate)).clip(0, signal.shape[1] - 1), np.int64)
@@ -89,7 +91,7 @@ def _usable_leads(recording: Recording, wanted: list[str], rate: float) -> tuple
     return replace(recording, signal=signal, rate=rate, leads=tuple(usable), annotations=marks), rescale(long)
 
 
-def _resample(signal: Floats, old_rate: float, rate: float) -> Floats:
+def resample(signal: Floats, old_rate: float, rate: float) -> Floats:
     if old_rate == rate:
         return signal
     from scipy.signal import resample_poly
@@ -99,6 +101,13 @@ def _resample(signal: Floats, old_rate: float, rate: float) -> Floats:
     offset = signal.mean(1, keepdims=True)
     resampled = resample_poly(signal - offset, ratio.numerator, ratio.denominator, axis=1, padtype="edge")
     return np.asarray(resampled + offset, np.float32)
+
+
+def likeness(recording: Recording, leads: list[str]) -> str:
+    """Of the first lead in whole microvolts, so that it holds across file formats and lead orders."""
+    lead = next(iter(pick_leads(recording, leads[:1]).values()))
+    microvolts = np.rint(np.nan_to_num(lead, posinf=0, neginf=0) * 1000).astype(np.int32)
+    return hashlib.sha256(microvolts.data).hexdigest()
 
 
 def _touch(gaps: Integers, firsts: np.ndarray, lasts: np.ndarray) -> np.ndarray:

@@ -1,0 +1,71 @@
+"""The whole command as one call."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ecgfed_core import Catalog, EcgfedError
+from ecgfed_core.api import check_installed
+from ecgfed_core.config import RunConfig
+from ecgfed_core.observer import Observer
+from ecgfed_core.runfile import override, resolve
+from ecgfed_core.storage import write_csv
+from ecgfed_core.validation import assemble
+from ecgfed_plugins.dataset.formats import Hints
+from ecgfed_plugins.viewer.collection import Collection
+from ecgfed_plugins.viewer.findings import Examiner, Row
+from ecgfed_plugins.viewer.output import PEAKS, Output
+from ecgfed_plugins.viewer.traces import split_into_parts
+
+DETECTOR = "qrs"
+SETTABLE = ("filter", "segmenter", "leads", "rate")
+
+
+def inspect(
+    path: str | Path,
+    out: str | Path,
+    *,
+    hints: Hints | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    plugins: Iterable[object] = (),
+    observer: Observer | None = None,
+) -> list[Row]:
+    """Write index.html and peaks.csv under `out`, for a recording, a folder of them or a manifest."""
+    catalog, observer = Catalog(plugins), observer or Observer()
+    config, output = _configure(overrides or {}, catalog), Output(Path(out).expanduser())
+    output.check_replaceable()
+    collection = Collection(Path(path).expanduser(), hints or Hints(), catalog, skip=output.folder / PEAKS)
+    config = config.model_copy(update={"leads": config.leads or list(collection.default_leads())})
+    examiner, rows = Examiner(collection, config), list[Row]()
+
+    def examine(name: str) -> list[int]:
+        row, drawing = examiner.examine(name)
+        if drawing:
+            output.write_parts(len(rows), split_into_parts(drawing))
+        rows.append(row)
+        observer.progress("Inspecting", len(rows), len(collection.names))
+        return drawing.peaks.tolist() if drawing else []
+
+    def peaks() -> Iterator[tuple[object, object]]:
+        """Record by record, so that only one signal is in memory."""
+        yield "record", "sample"
+        yield from ((name, sample) for name in collection.names for sample in examine(name))
+
+    output.clear()
+    write_csv(output.folder / PEAKS, peaks())
+    output.write_index(collection.path.name, rows, config)
+    return rows
+
+
+def _configure(overrides: Mapping[str, Any], catalog: Catalog) -> RunConfig:
+    table, _ = resolve({"segmenter": DETECTOR})
+    for key, value in overrides.items():
+        if key.partition(".")[0] not in SETTABLE:
+            raise EcgfedError(
+                f"--set {key}: inspect takes only {', '.join(SETTABLE)}. "
+                "Describe the files with --rate, --units and --leads."
+            )
+        table = override(table, key, value)
+    config = assemble(table, catalog, "inspect")
+    check_installed([config.filter, config.segmenter])
+    return config
