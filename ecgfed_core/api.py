@@ -43,13 +43,16 @@ def run(
     hooks, used beside the installed ones. Progress goes to stderr unless an `observer` is given;
     a plain `Observer()` is silent.
     """
-    config = load_config(spec, data=data, overrides=overrides, catalog=Catalog(plugins))
+    catalog = Catalog(plugins)
+    config = load_config(spec, data=data, overrides=overrides, catalog=catalog)
     check_installed(config.plugins)
     if config.init_from and not resume:
         RunFolder(Path(config.init_from)).finished_model()
     folder = RunFolder(Path(out).expanduser()) if out is not None else choose_folder(spec, config, resume)
     with nullcontext(observer) if observer else showing_progress() as watcher:
-        _complete(Job(config, folder, watcher), resume)
+        job = Job(config, folder, watcher)
+        _complete(job, resume)
+        _announce(job, catalog)
     return Result(folder.path, config, folder.read_metrics())
 
 
@@ -66,6 +69,15 @@ def check_extra(user: str, extras: Mapping[str, str]) -> None:
             f"{user} needs the '{extra}' extra. Run `pip install '.[{extra}]'` in the ecgfed checkout, "
             f"or `pip install {' '.join(missing)}`."
         )
+
+
+def _announce(job: Job, catalog: Catalog) -> None:
+    for hook in catalog.on_finish:
+        try:
+            hook(job=job)
+        except Exception as error:
+            package = hook.get_hookimpls()[0].plugin_name
+            job.observer.note(f"The run is saved, but {package} then failed: {type(error).__name__}: {error}")
 
 
 def _complete(job: Job, resume: bool) -> None:

@@ -35,6 +35,7 @@ class Catalog:
     def __init__(self, extra: Iterable[object] = ()) -> None:
         self.plugins: dict[str, dict[str, list[type[Plugin]]]] = {point: {} for point in CONTRACTS}
         self.commands: list[Callable[..., None]] = []
+        self.on_finish: list[pluggy.HookCaller] = []  # One for each package, so that each can fail alone.
         self.faults: list[str] = []
         for entry in entry_points(group="ecgfed"):
             try:
@@ -62,13 +63,14 @@ class Catalog:
         manager = pluggy.PluginManager("ecgfed")
         manager.add_hookspecs(hookspecs)
         manager.register(hooks)
-        known = [*HOOKS.values(), "register_commands"]
+        known = [*HOOKS.values(), "register_commands", "run_finished"]
         for caller in manager.get_hookcallers(hooks) or []:
             if caller.name not in known:
                 raise EcgfedError(f"there is no hook '{caller.name}'. {did_you_mean(caller.name, known)}")
         for contract, hook in HOOKS.items():
             getattr(manager.hook, hook)(register=partial(self._register, contract))
         manager.hook.register_commands(register=self.commands.append)
+        self.on_finish.append(manager.hook.run_finished)
 
     def _register(self, contract: type[Plugin], plugin: type[Plugin]) -> None:
         if not (isinstance(plugin, type) and issubclass(plugin, contract) and hasattr(plugin, "name")):

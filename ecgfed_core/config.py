@@ -74,6 +74,7 @@ class Settings(Options):
     prior_correction: float = Field(
         0.0, ge=0, le=2, description="Predictions subtract this times each class's log frequency."
     )
+    report: bool = Field(True, description="Write the run's report when it ends.")
     split: Split = Field(default_factory=Split)
     train: Train = Field(default_factory=Train)
 

@@ -1,6 +1,6 @@
-"""The hook points. Each fires once, when a catalog of plugins is built.
+"""The hooks. Each `register_` hook fires once, when a catalog of plugins is built.
 
-An implementation calls `register` with each plugin class that it brings, and imports nothing heavy.
+Its implementation calls `register` with each plugin class that it brings, and imports nothing heavy.
 """
 
 from collections.abc import Callable
@@ -71,3 +71,11 @@ def register_runtimes(register: Callable[[type[contracts.Runtime]], None]) -> No
 @hookspec
 def register_commands(register: Callable[[Callable[..., None]], None]) -> None:
     """Further CLI commands: functions in Typer's style, each named as its command is."""
+
+
+@hookspec
+def run_finished(job: contracts.Job) -> None:
+    """Fires once `job.folder` holds the whole result, also on resuming a finished run, and for no fold.
+
+    An exception is shown to the user, and neither fails the run nor stops other implementations.
+    """

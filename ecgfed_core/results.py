@@ -1,6 +1,8 @@
 """A run's `metrics.json`: the server's summary, and what a simulation adds from its sites' folders."""
 
+import csv
 import json
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +12,7 @@ from ecgfed_core.contracts import Shape
 from ecgfed_core.metrics import Tally
 from ecgfed_core.predictions import PREDICTIONS, Predictions
 from ecgfed_core.runfolder import MODEL, RunFolder
-from ecgfed_core.storage import write_file, write_json
+from ecgfed_core.storage import save_arrays, write_file, write_json
 
 
 def gather(folder: RunFolder, shape: Shape) -> None:
@@ -22,7 +24,24 @@ def gather(folder: RunFolder, shape: Shape) -> None:
             write_file(folder.model, (finished[0] / MODEL).read_bytes())
         predictions = Predictions.joined([Predictions.load(site / PREDICTIONS) for site in finished])
         metrics["test"]["intervals"] = predictions.intervals(shape.classes)
+    _keep_histograms(folder, metrics.pop("test_histograms", None))
+    # Exact counts over training data are not among what a site releases under DP.
+    metrics["records"] = None if metrics["privacy"] else _count_remarks(folder)
     write_json(folder.metrics, metrics)
+
+
+def _keep_histograms(folder: RunFolder, histograms: list[list[list[int]]] | None) -> None:
+    if histograms:
+        save_arrays(folder.histograms, {"test": np.array(histograms)}, {})
+
+
+def _count_remarks(folder: RunFolder) -> dict[str, Counter[str]]:
+    counts: dict[str, Counter[str]] = {"left_out": Counter(), "mended": Counter()}
+    if folder.remarks.exists():
+        with folder.remarks.open(encoding="utf-8", newline="") as file:
+            for remark in csv.DictReader(file):
+                counts["left_out" if remark["left_out"] == "True" else "mended"][remark["reason"]] += 1
+    return counts
 
 
 def pool_folds(folder: RunFolder, folds: Sequence[RunFolder], shape: Shape) -> None:
@@ -42,8 +61,10 @@ def pool_folds(folder: RunFolder, folds: Sequence[RunFolder], shape: Shape) -> N
         for name, predictions in by_site.items()
     }
     totals = {key: sum(own["traffic"][key] for own in each) for key in ("upload_bytes", "download_bytes")}
+    everyone = Predictions.joined(list(by_site.values()))
+    _keep_histograms(folder, everyone.tally().histograms)
     pooled = {
-        "test": Predictions.joined(list(by_site.values())).scores(shape),
+        "test": everyone.scores(shape),
         "validation": {"unit": shape.unit, **validation.scores(shape.classes)},
         "sites": sites,
         "folds": [{"test": own["test"], "seconds": own["seconds"]} for own in each],

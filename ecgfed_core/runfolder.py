@@ -25,7 +25,7 @@ RUNS = Path("runs")
 MODEL = "model.safetensors"
 _VERSIONED = ("ecgfed", "torch", "flwr", "numpy", "scipy")
 # Changing these between two halves of a run changes nothing about its result.
-_FREE_ON_RESUME = ("description", "runtime", "explainer")
+_FREE_ON_RESUME = ("description", "runtime", "explainer", "report")
 
 
 class RunFolder:
@@ -34,6 +34,7 @@ class RunFolder:
         self.config = path / CONFIG
         self.model = path / MODEL
         self.history = path / "history.csv"
+        self.histograms = path / "histograms.safetensors"
         self.metrics = path / "metrics.json"  # Written last: it marks the run as finished.
         self.server = path / "server"
         self.summary = self.server / "summary.json"

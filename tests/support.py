@@ -8,6 +8,7 @@ from ecgfed_core.storage import load_arrays
 
 TINY = {
     "rounds": 3,
+    "report": False,
     "dataset": {"name": "simulated", "patients": 24, "seconds": 40},
     "partitioner": {"name": "iid", "sites": 3},
     "model": {"name": "compact", "width": 8, "hidden": 16},

@@ -106,6 +106,7 @@ def write_summary(
         "simulated_data": config.dataset.is_simulated(),
         "split": config.split.named or config.split.by,
         "test": scores(*test.values()),
+        "test_histograms": Tally.total(list(test.values())).histograms,
         "validation": scores(*validation.values()),
         "sites": sites,
         "privacy": _privacy({name: member.spent for name, member in state.members.items() if member.spent}),

@@ -3,13 +3,16 @@
 from collections.abc import Callable
 
 from ecgfed_core import hookimpl
+from ecgfed_core.contracts import Job
 from ecgfed_plugins.aggregator.fedavg import FedAvg
 from ecgfed_plugins.command.audit import audit
 from ecgfed_plugins.command.compare import compare
 from ecgfed_plugins.command.evaluate import evaluate
 from ecgfed_plugins.command.explain import explain
 from ecgfed_plugins.command.export import export
+from ecgfed_plugins.command.inspect import inspect
 from ecgfed_plugins.command.predict import predict
+from ecgfed_plugins.command.report import report, report_when_finished
 from ecgfed_plugins.command.sweep import sweep
 from ecgfed_plugins.dataset.brugada_huca import BrugadaHuca
 from ecgfed_plugins.dataset.cinc import Cinc
@@ -18,6 +21,8 @@ from ecgfed_plugins.dataset.mitdb import Mitdb
 from ecgfed_plugins.dataset.ptbxl import Ptbxl
 from ecgfed_plugins.dataset.simulated import Simulated
 from ecgfed_plugins.explainer.attention import Attention
+from ecgfed_plugins.explainer.grad_cam import GradCam
+from ecgfed_plugins.explainer.integrated_gradients import IntegratedGradients
 from ecgfed_plugins.filter.bandpass import Bandpass
 from ecgfed_plugins.filter.none import NoFilter
 from ecgfed_plugins.filter.wavelet import Wavelet
@@ -99,7 +104,7 @@ def register_transports(register: Register) -> None:
 
 @hookimpl
 def register_explainers(register: Register) -> None:
-    _each(register, Attention)
+    _each(register, Attention, IntegratedGradients, GradCam)
 
 
 @hookimpl
@@ -109,4 +114,9 @@ def register_runtimes(register: Register) -> None:
 
 @hookimpl
 def register_commands(register: Register) -> None:
-    _each(register, sweep, compare, explain, audit, predict, evaluate, export)
+    _each(register, inspect, sweep, report, compare, explain, audit, predict, evaluate, export)
+
+
+@hookimpl
+def run_finished(job: Job) -> None:
+    report_when_finished(job)

@@ -5,7 +5,7 @@ import pytest
 
 from ecgfed_core import Catalog, EcgfedError, catalog, hookimpl, hookspecs, load_config
 from ecgfed_plugins.filter.none import NoFilter
-from tests.support import hooks_for
+from tests.support import TINY, hooks_for, train
 
 
 def test_every_hook_is_documented_and_has_a_bundled_plugin():
@@ -28,6 +28,14 @@ def test_every_bundled_option_is_described():
 def test_a_misspelt_hook_is_caught_at_load():
     with pytest.raises(EcgfedError, match="Did you mean 'register_models'"):
         Catalog([SimpleNamespace(register_model=hookimpl(lambda register: None))])
+
+
+def test_run_finished_fires_once_on_the_whole_result_whatever_other_plugins_do(listener):
+    seen = []
+    broken = SimpleNamespace(run_finished=hookimpl(lambda job: 1 / 0))
+    sound = SimpleNamespace(run_finished=hookimpl(lambda job: seen.append(job.folder.read_metrics())))
+    result = train(TINY, {"rounds": 0, "split.folds": 2}, plugins=[broken, sound], observer=listener)
+    assert seen == [result.metrics] and "ZeroDivisionError" in listener.notes[-1]
 
 
 def test_a_plugin_at_the_wrong_hook_is_refused():

@@ -7,14 +7,16 @@ from ecgfed_core import EcgfedError
 from ecgfed_core.console import terminal
 from ecgfed_plugins.experiments.comparison import find_runs
 from ecgfed_plugins.experiments.summary import summarise
+from ecgfed_plugins.report.options import Figures
 
 
 def compare(
     paths: Annotated[list[Path], typer.Argument(help="Run folders, or folders that hold them.")],
     out: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="For the CSV and plot; else the one folder given, or here."),
+        typer.Option(metavar="DIR", help="For the page and CSV; else the one folder given, or here."),
     ] = None,
+    figures: Figures = None,
 ) -> None:
     """Set runs' quality, time and bytes side by side."""
     finished = []
@@ -25,4 +27,4 @@ def compare(
             terminal(stderr=True).print(f"Left out, as it is unfinished: {folder.path}", style="yellow")
     if not finished:
         raise EcgfedError("None of these runs is finished. Finish one with --resume.")
-    summarise(finished, out or (paths[0] if len(paths) == 1 else Path()))
+    summarise(finished, out or (paths[0] if len(paths) == 1 else Path()), figures)

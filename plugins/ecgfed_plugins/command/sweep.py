@@ -8,6 +8,7 @@ from ecgfed_core.runfile import parse_overrides
 from ecgfed_core.runfolder import RunFolder
 from ecgfed_plugins.experiments import grid
 from ecgfed_plugins.experiments.summary import summarise
+from ecgfed_plugins.report.options import Figures
 
 
 def sweep(
@@ -16,7 +17,8 @@ def sweep(
     overrides: Overrides = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Holds the runs; else runs/NAME.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Implied: a sweep always continues.")] = False,
+    figures: Figures = None,
 ) -> None:
     """Train a grid of runs, then compare them."""
     results = grid.sweep(file, data=data, overrides=parse_overrides(overrides or []), out=out)
-    summarise([RunFolder(result.folder) for result in results], grid.sweep_folder(file, out))
+    summarise([RunFolder(result.folder) for result in results], grid.sweep_folder(file, out), figures)

@@ -12,16 +12,24 @@ from ecgfed_core import EcgfedError
 from ecgfed_core.runfile import CONFIG, read_toml
 from ecgfed_core.runfolder import RunFolder, essentials
 from ecgfed_core.storage import write_csv
+from ecgfed_plugins.report.redaction import Redactor
 
 SCORES = ("accuracy", "balanced_accuracy", "macro_f1", "weighted_f1", "g_mean")
 FIGURES = (*SCORES, "seconds", "upload_megabytes", "upload_bytes_per_weight")
+_PLACES = {"seconds": 0, "upload_megabytes": 1}
 
 
 @dataclass(frozen=True)
 class Group:
-    """Runs with the same settings. `variant` holds those that set it apart, other than its privacy budget."""
+    """Runs with the same settings. `variant` holds those that set it apart, other than its privacy budget.
+
+    `shareable` is the variant without paths and record names, which `settings` and `notes` lack too.
+    """
 
     variant: str
+    shareable: str
+    settings: Mapping[str, Any]
+    notes: list[str]
     seeds: list[int]
     runs: list[Mapping[str, Any]]
 
@@ -37,16 +45,24 @@ class Group:
         )
 
     @property
+    def unit(self) -> str | None:
+        privacy = self.privacy
+        return (
+            f"per {privacy['unit']}{'' if privacy['guaranteed'] else ' (no guarantee)'}" if privacy else None
+        )
+
+    @property
     def protection(self) -> str:
-        if (privacy := self.privacy) is None:
-            return "no DP"
-        void = "" if privacy["guaranteed"] else " (no guarantee)"
-        return f"epsilon {privacy['epsilon']:.3g} per {privacy['unit']}{void}"
+        return f"epsilon {self.privacy['epsilon']:.3g} {self.unit}" if self.privacy else "no DP"
 
     def spread(self, figure: str) -> tuple[float | None, float | None]:
         """The mean over the runs, and the sample standard deviation if there are several."""
         values = [value for run in self.runs if (value := _figures(run)[figure]) is not None]
         return fmean(values) if values else None, stdev(values) if len(values) > 1 else None
+
+    def shown(self, figure: str) -> str:
+        parts = (f"{part:.{_PLACES.get(figure, 3)}f}" for part in self.spread(figure) if part is not None)
+        return "±".join(parts) or "n/a"
 
 
 def _figures(metrics: Mapping[str, Any]) -> dict[str, float | None]:
@@ -72,14 +88,23 @@ def find_runs(paths: Iterable[Path]) -> list[RunFolder]:
 
 def group_runs(folders: Iterable[RunFolder]) -> list[Group]:
     members: dict[str, list[tuple[int, Mapping[str, Any]]]] = defaultdict(list)
+    redactor = Redactor()
     for folder in folders:
-        settings = essentials(read_toml(folder.config))
-        seed = settings.pop("seed")
-        members[json.dumps(settings, sort_keys=True)].append((seed, folder.read_metrics()))
-    tables = [json.loads(key) for key in members]
+        config = read_toml(folder.config)
+        seed = config.pop("seed")
+        both = [essentials(config), essentials(redactor.config(config))]
+        members[json.dumps(both, sort_keys=True)].append((seed, folder.read_metrics()))
+    exact, redacted = ([json.loads(key)[side] for key in members] for side in (0, 1))
     groups = [
-        Group(_variant(table, tables), sorted(seed for seed, _ in runs), [metrics for _, metrics in runs])
-        for table, runs in zip(tables, members.values(), strict=True)
+        Group(
+            variant=_variant(table, exact),
+            shareable=_variant(settings, redacted),
+            settings=settings,
+            notes=[redactor.text(note) for _, metrics in runs for note in metrics["notes"]],
+            seeds=sorted(seed for seed, _ in runs),
+            runs=[metrics for _, metrics in runs],
+        )
+        for table, settings, runs in zip(exact, redacted, members.values(), strict=True)
     ]
     return sorted(groups, key=lambda group: (group.variant, -(group.privacy or {"epsilon": 1e99})["epsilon"]))
 

@@ -1,86 +1,98 @@
-"""The picture of a comparison: quality, time and bytes for each group, and quality against epsilon."""
+"""The page of a comparison: quality against epsilon, then quality, time and bytes for each group."""
 
+import json
 import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ecgfed_core.storage import write_file
 from ecgfed_plugins.experiments.comparison import Group
+from ecgfed_plugins.report.drawing import ACCENT, DISTINCT, LINE, Charts, framed, panel, pen, short
+from ecgfed_plugins.report.page import SCORES, rendered, write_page
 
-PANELS = {
-    "balanced_accuracy": "Balanced accuracy",
-    "accuracy": "Accuracy",
-    "seconds": "Seconds",
-    "upload_megabytes": "MB uploaded",
-}
-INCHES_PER_ROW, CURVE_INCHES = 0.4, 3.6
+COSTS = {"seconds": "Seconds", "upload_megabytes": "MB uploaded"}
+QUALITY = {key: SCORES[key] for key in ("balanced_accuracy", "accuracy")}
+MOST_ROWS, MOST_DOTS, MOST_TICKS, LETTERS_A_LINE = 1000, 24, 7, 50
 
 
-def draw_comparison(groups: Sequence[Group]) -> Figure:
-    private = any(group.privacy for group in groups)
-    heights = [CURVE_INCHES] * private + [min(1.2 + INCHES_PER_ROW * len(groups), 100)]
-    figure = Figure((11, sum(heights) + 0.4), layout="constrained")
-    *upper, lower = figure.subfigures(len(heights), height_ratios=heights, squeeze=False)[:, 0]
-    colours = {variant: f"C{n % 10}" for n, variant in enumerate(dict.fromkeys(g.variant for g in groups))}
-    for part in upper:
-        curves = part.subplots(1, 2)
-        for axes, key in zip(curves, PANELS, strict=False):
-            _draw_curve(axes, groups, key, colours)
-        part.legend(
-            handles=curves[0].get_legend_handles_labels()[0],
-            loc="outside lower center",
-            ncols=2,
-            frameon=False,
-        )
-    panels = lower.subplots(1, len(PANELS), sharey=True)
-    for axes, (key, title) in zip(panels, PANELS.items(), strict=True):
-        for row, (group, mean, deviation) in enumerate(zip(groups, *_spreads(groups, key), strict=True)):
-            axes.errorbar(mean, row, xerr=deviation, fmt="o", capsize=3, color=colours[group.variant])
-        axes.set(title=title, ylim=(len(groups) - 0.5, -0.5))
-        axes.grid(alpha=0.3)
-        if "accuracy" not in key:
-            axes.set_xlim(0, axes.get_xlim()[1] * 1.05)
-    labels = ["\n".join([group.protection, *textwrap.wrap(group.variant, 60)]) for group in groups]
-    panels[0].set_yticks(range(len(groups)), labels, fontsize=8, parse_math=False)
-    simulated = sum(group.simulated for group in groups)
-    origin = (
-        ""
-        if not simulated
-        else " on simulated ECGs"
-        if simulated == len(groups)
-        else ", some on simulated ECGs"
-    )
-    figure.suptitle(f"Test results{origin}: mean and standard deviation over seeds")
-    return figure
+def write_comparison(groups: Sequence[Group], page: Path, picture: Path, files: Path | None) -> None:
+    """`picture` gets the page's first figure."""
+    ranked = sorted(groups, key=lambda group: -(group.spread("balanced_accuracy")[0] or 0))
+    # Curves come before level lines, which alone would show no trade-off.
+    settings = list(dict.fromkeys(map(_curve_name, sorted(ranked, key=lambda group: not group.privacy))))
+    best = set(map(id, ranked[:MOST_DOTS]))
+
+    def charts() -> Charts:
+        if any(group.privacy for group in groups):
+            drawn = [group for group in groups if _curve_name(group) in settings[:DISTINCT]]
+            yield from ((f"privacy_{key}", _draw_curves(drawn, key)) for key in QUALITY)
+        for key, title in (QUALITY | COSTS).items():
+            yield key, _draw_dots([group for group in groups if id(group) in best], key, title)
+
+    runs = [run for group in groups for run in group.runs]
+    facts = {
+        "groups": groups,
+        "runs": len(runs),
+        "void": any(run["privacy"] and not run["privacy"]["guaranteed"] for run in runs),
+        "by_beat": any(run["split"] == "beat" for run in runs),
+        "notes": list(dict.fromkeys(note for group in groups for note in group.notes))[:MOST_DOTS],
+        "shared": [
+            f"{key} = {json.dumps(value, ensure_ascii=False)}"
+            for key, value in groups[0].settings.items()
+            if all(group.settings.get(key) == value for group in groups)
+        ],
+        "columns": SCORES | COSTS,
+        "panels": QUALITY | COSTS,
+        "most_rows": MOST_ROWS,
+        "most_dots": MOST_DOTS,
+        "most_curves": DISTINCT,
+        "cut_curves": len(settings) > DISTINCT,
+    }
+    drawn = write_page(page, "compare.html", charts(), files, any(g.simulated for g in groups), facts)
+    write_file(picture, rendered(next(iter(drawn.values())), "png"))
 
 
-def _draw_curve(axes: Axes, groups: Sequence[Group], key: str, colours: dict[str, str]) -> None:
-    curves: dict[tuple[str, str], dict[float, Group]] = defaultdict(dict)
+def _curve_name(group: Group) -> str:
+    return f"{group.unit or 'no DP'} {group.shareable}".strip()
+
+
+def _draw_curves(groups: Sequence[Group], key: str) -> Figure:
+    curves: dict[str, list[Group]] = defaultdict(list)
     for group in groups:
-        if privacy := group.privacy:
-            unit = privacy["unit"] + ("" if privacy["guaranteed"] else " (no guarantee)")
-            curves[group.variant, unit][privacy["epsilon"]] = group
+        curves[_curve_name(group)].append(group)
+    units = sorted({group.privacy["unit"] for group in groups if group.privacy})
+    axes, ticks = panel(f"Epsilon per {' or '.join(units)}", QUALITY[key]), set[float]()
+    for number, (name, members) in enumerate(curves.items()):
+        means, deviations = _spreads(members, key)
+        if epsilons := [group.privacy["epsilon"] for group in members if group.privacy]:
+            ticks.update(float(f"{epsilon:.2g}") for epsilon in epsilons if epsilon)
+            axes.errorbar(epsilons, means, deviations, capsize=2, fmt="none", color=pen(number)["color"])
+            axes.plot(epsilons, means, label=_wrapped(name), **pen(number, marked=True))
         else:
-            label = _plain(f"no DP {group.variant}")
-            axes.axhline(
-                _spreads([group], key)[0][0], color=colours[group.variant], linestyle=":", label=label
-            )
-    for (variant, unit), points in curves.items():
-        style = "o-" if unit == "beat" else "s--"
-        label = _plain(f"per {unit} {variant}")
-        means, deviations = _spreads(list(points.values()), key)
-        axes.errorbar(
-            list(points), means, deviations, fmt=style, capsize=3, color=colours[variant], label=label
-        )
-    ticks = sorted({float(f"{epsilon:.2g}") for points in curves.values() for epsilon in points})
-    units = " or ".join(sorted({unit for _, unit in curves}))
-    axes.set(xscale="log", xlabel=f"Epsilon per {units}", ylabel=PANELS[key])
-    axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+            axes.axhline(means[0], label=_wrapped(name), **pen(number))
+    shown = sorted(ticks)[:: -(-len(ticks) // MOST_TICKS) or 1]
+    axes.set_xscale("log" if ticks else "linear")
+    axes.set_xticks(shown, [f"{tick:g}" for tick in shown])
     axes.minorticks_off()
-    axes.grid(alpha=0.3)
+    return framed(axes, height=2.2)
+
+
+def _draw_dots(groups: Sequence[Group], key: str, title: str) -> Figure:
+    """Each label goes above its dot, which leaves the whole width to both."""
+    labels = [_wrapped(f"{group.protection} {group.shareable}") for group in groups]
+    places = np.cumsum([label.count("\n") * 0.85 + 1.9 for label in labels])
+    axes, (means, deviations) = panel(title), _spreads(groups, key)
+    axes.errorbar(means, places, xerr=deviations, fmt="o", capsize=2, color=ACCENT, clip_on=False)
+    for label, place in zip(labels, places, strict=True):
+        axes.text(0.01, place - 0.35, label, va="bottom", size=8, transform=axes.get_yaxis_transform())
+    axes.set_yticks(places, [])
+    axes.set(ylim=(places[-1] + 0.6, 0), xlim=(0, 1 if key in QUALITY else axes.get_xlim()[1] * 1.05))
+    axes.spines["left"].set_visible(False)
+    return framed(axes, height=LINE * (places[-1] + 0.6), left=0.14)
 
 
 def _spreads(groups: Sequence[Group], key: str) -> np.ndarray:
@@ -88,5 +100,5 @@ def _spreads(groups: Sequence[Group], key: str) -> np.ndarray:
     return np.array([group.spread(key) for group in groups], float).T
 
 
-def _plain(text: str) -> str:
-    return textwrap.fill(text, 70).replace("$", r"\$")
+def _wrapped(text: str) -> str:
+    return textwrap.fill(short(text, 4 * LETTERS_A_LINE), LETTERS_A_LINE)

@@ -1,4 +1,4 @@
-"""A comparison as a table in the terminal, a CSV file and a plot."""
+"""A comparison as a table in the terminal, a CSV file and a page."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,44 +7,34 @@ from rich.table import Table
 
 from ecgfed_core.console import terminal
 from ecgfed_core.runfolder import RunFolder
-from ecgfed_plugins.experiments.comparison import Group, group_runs, write_table
+from ecgfed_plugins.experiments.comparison import group_runs, write_table
 
-# Each figure's heading and decimal places.
 COLUMNS = {
-    "accuracy": ("Accuracy", 3),
-    "balanced_accuracy": ("Balanced", 3),
-    "seconds": ("Seconds", 0),
-    "upload_megabytes": ("MB up", 1),
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced",
+    "seconds": "Seconds",
+    "upload_megabytes": "MB up",
 }
 
 
-def summarise(folders: Sequence[RunFolder], out: Path) -> None:
-    from ecgfed_plugins.experiments.plots import draw_comparison
+def summarise(folders: Sequence[RunFolder], out: Path, figures: Path | None = None) -> None:
+    from ecgfed_plugins.experiments.plots import write_comparison
 
     groups, console = group_runs(folders), terminal()
     table = Table(box=None, pad_edge=False)
     table.add_column("Run", overflow="fold")
-    for heading in ("Seeds", *(heading for heading, _ in COLUMNS.values())):
+    for heading in ("Seeds", *COLUMNS.values()):
         table.add_column(heading, justify="right", no_wrap=True)
     variant = ""
     for group in groups:
         if group.variant != variant:
             table.add_row(variant := group.variant, style="bold")
-        table.add_row(group.protection, str(len(group.seeds)), *(_shown(group, key) for key in COLUMNS))
+        table.add_row(group.protection, str(len(group.seeds)), *map(group.shown, COLUMNS))
     console.print(table, soft_wrap=False)
     console.print("Test figures: mean ± standard deviation over seeds.")
     for note in dict.fromkeys(note for group in groups for run in group.runs for note in run["notes"]):
         console.print(note, style="yellow")
-    write_table(out / "compare.csv", groups)
-    draw_comparison(groups).savefig(out / "compare.png", dpi=130)
-    console.print(f"{out / 'compare.csv'}\n{out / 'compare.png'}")
-
-
-def _shown(group: Group, key: str) -> str:
-    mean, deviation = group.spread(key)
-    places = COLUMNS[key][1]
-    return (
-        "n/a"
-        if mean is None
-        else f"{mean:.{places}f}" + ("" if deviation is None else f"±{deviation:.{places}f}")
-    )
+    sheet, picture, page = (out / f"compare.{kind}" for kind in ("csv", "png", "html"))
+    write_table(sheet, groups)
+    write_comparison(groups, page, picture, figures)
+    console.print("\n".join(str(path) for path in (sheet, picture, page, figures) if path))

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
+from tests.browser import browsing
 from tests.support import TINY, train
 
 
@@ -31,6 +32,23 @@ def test_seeds_are_pooled_and_rows_are_named_by_what_differs(cli):
         rows[0]["upload_megabytes"]
     )
     assert imread("result/compare.png").std() > 0.05
+
+
+def test_the_page_shows_the_trade_off_and_no_path(cli, finished):
+    start = {"init_from": str(finished.folder), "rounds": 1}
+    train(TINY, {"rounds": 1, "classes": ["N", "V", "<img src=x>"]}, out="all/plain")
+    for epsilon in (2, 8):
+        privacy = {"name": "opacus", "epsilon": epsilon, "repeatable_noise": True}
+        train(TINY, start | {"privacy": privacy}, out=f"all/{epsilon}")
+    assert cli("compare", "all", "--figures", "figures")[0] == 0
+    curve = Path("figures/privacy_balanced_accuracy.svg").read_text()
+    assert "Epsilon per patient" in curve and "no guarantee" in curve and "Simulated data" in curve
+    with browsing("all/compare.html", width=375) as (page, requests):
+        text = page.inner_text("body")
+        assert "<img src=x>" in text and "init_from=[redacted 1]" in text and "No privacy guarantee" in text
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 6
+        assert page.evaluate("document.documentElement.scrollWidth") == 375
+    assert requests == [] and finished.folder.name not in text + curve
 
 
 def test_a_folder_without_runs_is_named(cli):

@@ -1,0 +1,66 @@
+"""A run's report, from `config.toml`, `metrics.json`, the history and the pooled histograms."""
+
+import inspect
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from ecgfed_core import Catalog
+from ecgfed_core.runfile import read_toml
+from ecgfed_core.runfolder import RunFolder
+from ecgfed_core.storage import load_arrays
+from ecgfed_plugins.report.classes import draw_holdings, draw_scores
+from ecgfed_plugins.report.drawing import Charts
+from ecgfed_plugins.report.history import History
+from ecgfed_plugins.report.page import write_page
+from ecgfed_plugins.report.redaction import Redactor
+from ecgfed_plugins.report.rounds import draw_rounds
+
+
+def write_report(folder: RunFolder, path: Path, files: Path | None = None) -> None:
+    metrics, redactor = folder.read_metrics(), Redactor()
+    config, folds = redactor.config(read_toml(folder.config)), len(metrics.get("folds", ()))
+    trained = [RunFolder(folder.folds / str(number)) for number in range(folds)] or [folder]
+    history = History.read((part.history for part in trained), metrics["sites"])
+    held = {name: _held(site, metrics["classes"]) for name, site in metrics["sites"].items()}
+    histograms = load_arrays(folder.histograms)[0]["test"] if folder.histograms.exists() else None
+
+    def charts() -> Charts:
+        if history:
+            yield from draw_rounds(history, metrics["privacy"])
+        yield "holdings", draw_holdings(held, metrics["classes"])
+        yield from draw_scores(metrics["test"], metrics["classes"], histograms)
+
+    facts = {
+        "config": config,
+        "config_text": tomli_w.dumps(config),
+        "datasets": config["dataset"] if isinstance(config["dataset"], list) else [config["dataset"]],
+        "summaries": _summaries(),
+        "metrics": metrics,
+        "notes": [redactor.text(note) for note in metrics["notes"]],
+        "folds": folds,
+        "history": history,
+        "class_totals": [sum(counts) for counts in zip(*held.values(), strict=True)],
+        # Intervals are drawn from the sites' own predictions, which no site releases.
+        "intervals": None if metrics["privacy"] else metrics["test"].get("intervals"),
+    }
+    write_page(path, "run.html", charts(), files, metrics["simulated_data"], facts)
+
+
+def _held(site: Mapping[str, Any], classes: list[str]) -> list[float]:
+    """What a site trained on or, under cross-validation, all that it holds, since all is tested once."""
+    if "class_counts" in site:
+        return [site["class_counts"][name] for name in classes]
+    return [site["test"]["per_class"][name]["support"] for name in classes]
+
+
+def _summaries() -> dict[tuple[str, str], str]:
+    """What each installed plugin says of itself."""
+    catalog = Catalog()
+    return {
+        (point, plugin.name): inspect.cleandoc(plugin.__doc__ or "").partition("\n")[0]
+        for point in catalog.plugins
+        for plugin in catalog.every(point)
+    }
