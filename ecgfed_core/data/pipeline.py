@@ -13,9 +13,8 @@ import numpy as np
 from ecgfed_core.config import RunConfig
 from ecgfed_core.data.cohort import INDEX, Cohort, Entry, Remark, write_cohort
 from ecgfed_core.data.combined import relabel
-from ecgfed_core.data.leads import pick_leads
-from ecgfed_core.data.prepare import prepare
-from ecgfed_core.data.recording import Recording, Source
+from ecgfed_core.data.prepare import likeness, prepare
+from ecgfed_core.data.recording import Source
 from ecgfed_core.errors import EcgfedError, UnusableRecordError
 from ecgfed_core.observer import Observer
 from ecgfed_core.storage import cache_home, file_digest
@@ -57,7 +56,7 @@ def _entries(
             continue
         remarks += [Remark(source.name, False, remark) for remark in prepared.remarks]
         kept += 1
-        yield Entry(source, prepared.beats, prepared.missed, _likeness(recording, config.lead_names))
+        yield Entry(source, prepared.beats, prepared.missed, likeness(recording, config.lead_names))
     observer.progress("Cutting beats", len(sources), len(sources))
     if not kept:
         example = [f"{remark.record}: {remark.detail}." for remark in remarks if remark.detail][:1]
@@ -67,13 +66,6 @@ def _entries(
                 [f"{config.dataset.title} gave no beats.", *summarise_remarks(remarks), *example, advice]
             )
         )
-
-
-def _likeness(recording: Recording, leads: list[str]) -> str:
-    """Of the first lead in whole microvolts, so that it holds across file formats and lead orders."""
-    lead = next(iter(pick_leads(recording, leads[:1]).values()))
-    microvolts = np.rint(np.nan_to_num(lead, posinf=0, neginf=0) * 1000).astype(np.int32)
-    return hashlib.sha256(microvolts.data).hexdigest()
 
 
 def summarise_remarks(remarks: Iterable[Remark]) -> list[str]:

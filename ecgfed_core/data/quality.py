@@ -10,6 +10,8 @@ FLAT_RANGE = 0.02
 LOST_SHARE = 0.5
 # Clipped R waves touch the rail for far less.
 RAILED_SHARE = 0.2
+# No heart gives this many millivolts, and an electrode that shifts does so only for a moment.
+LARGEST_WAVE, SWAMPED_SHARE = 20.0, 0.02
 SAMPLES_JUDGED = 1_000_000
 
 
@@ -24,6 +26,8 @@ def lead_fault(lead: Floats) -> str | None:
         return "flat"
     if np.mean((known == low) | (known == high)) > RAILED_SHARE:
         return "railed"
+    if np.mean(np.abs(known - np.median(known)) > LARGEST_WAVE) > SWAMPED_SHARE:
+        return "swamped"
     return None
 
 

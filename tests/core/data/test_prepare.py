@@ -7,6 +7,7 @@ from scipy.interpolate import CubicSpline
 from ecgfed_core import load_config
 from ecgfed_core.data.leads import STANDARD_LEADS, pick_leads
 from ecgfed_core.data.prepare import prepare
+from ecgfed_core.data.quality import lead_fault
 from ecgfed_core.data.recording import Annotations
 from ecgfed_core.errors import UnusableRecordError
 from ecgfed_core.testing.samples import sample_recording
@@ -65,6 +66,7 @@ def test_beats_beside_a_long_gap_are_dropped_and_the_rest_unharmed(value):
     [
         (spoilt(0.3, slice(None)), "flat lead"),
         (spoilt(5, slice(2000)), "railed lead"),
+        (spoilt(np.linspace(-60, 60, 7200), slice(None)), "swamped lead"),
         (spoilt(np.nan, slice(5000)), "mostly missing lead"),
         (replace(CLEAN, signal=CLEAN.signal[:, :400]), "too short"),
         (replace(CLEAN, signal=CLEAN.signal[:, :0]), "too short"),
@@ -93,3 +95,11 @@ def test_a_few_spikes_are_not_a_heart():
         prepare(
             replace(CLEAN, signal=signal.astype("f4"), annotations=None), load_config({"segmenter": "qrs"})
         )
+
+
+def test_the_exports_judged_unacceptable_are_those_with_a_faulty_lead(real_data):
+    folder = real_data / "exports/challenge-2011"
+    signals = {
+        path.stem: np.loadtxt(path, "f4", delimiter=",")[:, 1:].T / 200 for path in folder.glob("*.txt")
+    }
+    assert {name for name, leads in signals.items() if any(map(lead_fault, leads))} == {"1002603", "1003574"}
