@@ -14,11 +14,13 @@ from ecgfed_core.contracts.federation import (
     Suspension,
     Transport,
 )
-from ecgfed_core.contracts.learning import Explainer, Input, Loss, LossFunction, Model, Shape
+from ecgfed_core.contracts.learning import Explainer, FeatureMap, Input, Loss, LossFunction, Model, Shape
 from ecgfed_core.contracts.plugin import (
     ANNOTATIONS,
     ATTENTION,
     BATCH_STATISTICS,
+    EXACT_COUNTS,
+    FEATURE_MAP,
     PLAINTEXT_UPDATES,
     WHOLE_RECORD,
     Capability,
@@ -32,6 +34,8 @@ __all__ = [
     "ATTENTION",
     "BATCH_STATISTICS",
     "EVERYONE",
+    "EXACT_COUNTS",
+    "FEATURE_MAP",
     "PLAINTEXT_UPDATES",
     "SERVER",
     "WHOLE_RECORD",
@@ -42,6 +46,7 @@ __all__ = [
     "Dataset",
     "Envelope",
     "Explainer",
+    "FeatureMap",
     "Filter",
     "Fleet",
     "Guard",

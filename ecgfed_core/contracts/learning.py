@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ecgfed_core.contracts.plugin import WHOLE_RECORD, Capability, Options, Plugin
 from ecgfed_core.data.recording import Unit
@@ -31,6 +31,18 @@ class Shape(Options):
     unit: Unit = "beat"
 
 
+class FeatureMap(NamedTuple):
+    """A convolution's `features`, and the `logits` computed from that very tensor.
+
+    `features` is (batch, steps, channels) or (batch, leads, steps, channels), and `centres` holds the
+    middle of the samples that each step sees.
+    """
+
+    logits: Tensor
+    features: Tensor
+    centres: Tensor
+
+
 class Model(Plugin):
     hook_point = "model"
 
@@ -44,6 +56,7 @@ class Model(Plugin):
 
         If the model offers `ATTENTION`, the network's `attention` takes the same inputs and gives
         (batch, samples) or (batch, leads, samples) weights that sum to one for each beat.
+        If it offers `FEATURE_MAP`, its `feature_map` takes them too and gives a `FeatureMap`.
         docs/privacy.md names two ways to speed up DP-SGD.
         """
 

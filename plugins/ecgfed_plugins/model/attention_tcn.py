@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from ecgfed_core.contracts import ATTENTION, Capability, Model, Shape
+from ecgfed_core.contracts import ATTENTION, FEATURE_MAP, Capability, Model, Shape
 
 if TYPE_CHECKING:
     from torch import nn
@@ -22,7 +22,7 @@ class AttentionTcn(Model):
     dropout: float = Field(0.2, ge=0, le=0.9, description="After each convolution.")
 
     def offers(self) -> Collection[Capability]:
-        return {ATTENTION}
+        return {ATTENTION, FEATURE_MAP}
 
     def gains_from_bf16(self, device: str, batch_size: int) -> bool:
         return device == "cpu"

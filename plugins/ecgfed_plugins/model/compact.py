@@ -1,11 +1,11 @@
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from ecgfed_core.contracts import Capability, Input, Model, Shape
+from ecgfed_core.contracts import FEATURE_MAP, Capability, Input, Model, Shape
 
 if TYPE_CHECKING:
     from torch import nn
@@ -25,6 +25,9 @@ class Compact(Model):
 
     def needs(self) -> Mapping[Capability, str]:
         return dict.fromkeys(super().needs(), "Set model.record_context = false.")
+
+    def offers(self) -> Collection[Capability]:
+        return {FEATURE_MAP}
 
     def gains_from_bf16(self, device: str, batch_size: int) -> bool:
         # On small batches, the casts cost what the products save.

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from ecgfed_core.contracts import ATTENTION, Capability, Model, Shape
+from ecgfed_core.contracts import ATTENTION, FEATURE_MAP, Capability, Model, Shape
 
 if TYPE_CHECKING:
     from torch import nn
@@ -26,7 +26,7 @@ class LeadAttention(Model):
     per_beat: bool = Field(False, description="Let each beat adjust the learnt weights of the leads.")
 
     def offers(self) -> Collection[Capability]:
-        return {ATTENTION}
+        return {ATTENTION, FEATURE_MAP}
 
     def gains_from_bf16(self, device: str, batch_size: int) -> bool:
         return device == "cpu"

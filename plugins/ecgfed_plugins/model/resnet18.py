@@ -1,11 +1,11 @@
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field
 
-from ecgfed_core.contracts import BATCH_STATISTICS, Capability, Model, Shape
+from ecgfed_core.contracts import BATCH_STATISTICS, FEATURE_MAP, Capability, Model, Shape
 
 if TYPE_CHECKING:
     from torch import nn
@@ -33,6 +33,9 @@ class Resnet18(Model):
 
     def needs(self) -> Mapping[Capability, str]:
         return {BATCH_STATISTICS: 'Set model.norm = "group".'} if self.norm == "batch" else {}
+
+    def offers(self) -> Collection[Capability]:
+        return {FEATURE_MAP}
 
     def gains_from_bf16(self, device: str, batch_size: int) -> bool:
         return device == "cpu"

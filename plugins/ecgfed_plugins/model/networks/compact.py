@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ecgfed_core.contracts import Shape
+from ecgfed_core.contracts import FeatureMap, Shape
 from ecgfed_plugins.model.networks.rhythm import log_ratios
 
 KERNEL, STRIDE = 20, 5
@@ -37,12 +37,26 @@ class CompactNetwork(nn.Module):
     def forward(
         self, signal: Tensor, rr: Tensor, rr_means: Tensor | None = None, template: Tensor | None = None
     ) -> Tensor:
+        return self._classify(self._encode(signal, template), rr, rr_means)
+
+    def feature_map(
+        self, signal: Tensor, rr: Tensor, rr_means: Tensor | None = None, template: Tensor | None = None
+    ) -> FeatureMap:
+        features, stride = self._encode(signal, template), STRIDE * prod(MERGES)
+        first = (stride - STRIDE + KERNEL - 1) / 2 - self.padding[0]
+        centres = first + stride * torch.arange(features.shape[1])
+        return FeatureMap(self._classify(features, rr, rr_means), features, centres)
+
+    def _encode(self, signal: Tensor, template: Tensor | None) -> Tensor:
         if template is not None:
             signal = torch.cat([signal, signal - template], 1)
         patches = functional.pad(signal, self.padding).unfold(2, KERNEL, STRIDE).transpose(1, 2).flatten(2)
-        features = self.stem(patches).relu()
+        features: Tensor = self.stem(patches).relu()
         for merge, layer in zip(MERGES, self.merges, strict=True):
             features = layer(features.unflatten(1, (-1, merge)).flatten(2)).relu()
+        return features
+
+    def _classify(self, features: Tensor, rr: Tensor, rr_means: Tensor | None) -> Tensor:
         rhythm = self.rhythm(RHYTHM_GAIN * log_ratios(rr, rr_means)).relu()
         logits: Tensor = self.classifier(self.mix(torch.cat([features.flatten(1), rhythm], 1)).relu())
         return logits

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ecgfed_core.contracts import Shape
+from ecgfed_core.contracts import FeatureMap, Shape
 from ecgfed_plugins.model.networks.patches import PatchConvolution
 
 STEP_SECONDS = 0.02
@@ -57,26 +57,29 @@ class LeadAttentionNetwork(nn.Module):
         for layer in (self.stem.linear, self.merge.linear, self.summary):
             nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
         # Each step's weight is shared among the samples between its neighbours.
-        centres = 2 * torch.arange(steps)[:, None] * self.stride + (self.stride - 1) / 2
-        nearness = (1 - (torch.arange(shape.samples) - centres).abs() / (2 * self.stride)).clamp(min=0)
+        self.centres = 2 * torch.arange(steps) * self.stride + (self.stride - 1) / 2
+        distances = (torch.arange(shape.samples) - self.centres[:, None]).abs()
+        nearness = (1 - distances / (2 * self.stride)).clamp(min=0)
         self.register_buffer("spread", nearness / nearness.sum(1, keepdim=True), persistent=False)
 
     def forward(self, signal: Tensor) -> Tensor:
-        summaries, by_lead, _ = self._attend(signal)
-        logits: Tensor = self.classifier((by_lead[..., None] * summaries).sum(1))
-        return logits
+        return self.feature_map(signal).logits
+
+    def feature_map(self, signal: Tensor) -> FeatureMap:
+        features, summaries, by_lead, _ = self._attend(signal)
+        return FeatureMap(self.classifier((by_lead[..., None] * summaries).sum(1)), features, self.centres)
 
     def lead_weights(self, signal: Tensor) -> Tensor:
         """(batch, leads), summing to one: the weights of the leads' summaries in their mean."""
-        return self._attend(signal)[1]
+        return self._attend(signal)[2]
 
     def attention(self, signal: Tensor) -> Tensor:
         """(batch, leads, samples), summing to one, and to `lead_weights` over the samples."""
-        _, by_lead, by_step = self._attend(signal)
+        *_, by_lead, by_step = self._attend(signal)
         return by_lead[..., None] * (by_step @ self.spread)
 
-    def _attend(self, signal: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each lead's summary and weight, and its weights over the steps."""
+    def _attend(self, signal: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Each lead's features, summary and weight, and its weights over the steps."""
         shaken = self.training and self.dropout > 0
         features = self._encode(self._augment(signal) if shaken else signal)
         by_step = self.time_scores(features).squeeze(3).float().softmax(2)
@@ -88,7 +91,7 @@ class LeadAttentionNetwork(nn.Module):
             scores = scores + self.lead_scores(summaries).squeeze(2).tanh()
         if shaken:  # A finite penalty leaves the weights as they were if every lead is hidden.
             scores = scores - HIDDEN_SCORE * (torch.rand_like(scores) < self.dropout)
-        return summaries, scores.softmax(1), by_step
+        return features, summaries, scores.softmax(1), by_step
 
     def _encode(self, signal: Tensor) -> Tensor:
         """(batch, leads, steps, width)."""

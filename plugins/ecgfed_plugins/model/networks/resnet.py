@@ -8,10 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ecgfed_core.contracts import FeatureMap
 from ecgfed_plugins.model.networks.patches import PatchConvolution
 
 STAGES = ((64, 64, 1), (64, 128, 2), (128, 256, 2), (256, 512, 2))
 GROUPS = 32
+# The pooling and three stages each halve the steps.
+STRIDE = 16
 
 
 def _as_image(features: Tensor) -> Tensor:
@@ -93,8 +96,11 @@ class ResNet(nn.Module):
                 nn.init.normal_(layer.linear.weight, std=(2 / layer.linear.out_features) ** 0.5 / layer.taps)
 
     def forward(self, signal: Tensor) -> Tensor:
+        return self.feature_map(signal).logits
+
+    def feature_map(self, signal: Tensor) -> FeatureMap:
         features = self.bn1(self.conv1(signal.transpose(1, 2)))
         # Pooling commutes with ReLU, and halves its work.
         features = _from_image(functional.max_pool2d(_as_image(features), (1, 3), (1, 2), (0, 1))).relu()
-        logits: Tensor = self.fc(self.layer4(self.layer3(self.layer2(self.layer1(features)))).mean(1))
-        return logits
+        features = self.layer4(self.layer3(self.layer2(self.layer1(features))))
+        return FeatureMap(self.fc(features.mean(1)), features, STRIDE * torch.arange(features.shape[1]))

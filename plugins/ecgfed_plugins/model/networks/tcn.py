@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
+from ecgfed_core.contracts import FeatureMap
 from ecgfed_plugins.model.networks.tcn_attention import received_attention
 from ecgfed_plugins.model.networks.tcn_layers import CausalConvolution, Projection, Tape
 
@@ -59,6 +60,15 @@ class AttentionTCN(nn.Module):
         received = self._received(self._features(signal, None), None).to(signal.dtype)
         return received / received.sum(1, keepdim=True)
 
+    def feature_map(self, signal: Tensor) -> FeatureMap:
+        """The first block's. Later ones see most of the window, so their steps point at no wave."""
+        first, *later = self.blocks
+        features = first(signal.permute(2, 0, 1)).transpose(0, 1)
+        logits = self._classify(nn.Sequential(*later)(features.transpose(0, 1)), None)
+        # A causal step sees only the past.
+        reach = sum(layer.reach for layer in first.children() if isinstance(layer, CausalConvolution))
+        return FeatureMap(logits, features, torch.arange(signal.shape[2]) - reach / 2)
+
     def example_gradients(self, inputs: Sequence[Tensor], losses: Callable[[Tensor], Tensor]) -> list[Tensor]:
         """Each example's own gradient, (batch, *parameter.shape), in the order of `parameters()`.
 
@@ -91,8 +101,10 @@ class AttentionTCN(nn.Module):
         return received_attention(self.query(features, tape), self.key(features, tape))
 
     def _logits(self, signal: Tensor, tape: Tape | None) -> Tensor:
-        features = self._features(signal, tape)
+        return self._classify(self._features(signal, tape), tape).to(signal.dtype)
+
+    def _classify(self, features: Tensor, tape: Tape | None) -> Tensor:
         # The value projection is affine and the attention sums to one, so pooling can come first.
         pooled = (self._received(features, tape).T.unsqueeze(2) * features).sum(0, keepdim=True)
         logits: Tensor = self.classifier(self.value(pooled, tape), tape)
-        return logits[0].to(signal.dtype)
+        return logits[0]
