@@ -70,6 +70,7 @@ def main(out: str, *arguments: str) -> None:
             predictions = Predictions.joined(
                 [Predictions.load(path) for path in result.folder.rglob(PREDICTIONS)]
             )
+            predictions = predictions.once_each(cohort.shape)
             suspended = sum(len(site["suspended_rounds"]) for site in result.metrics["sites"].values())
             print(f"{name}: {result.metrics['seconds']:.0f} s, {suspended} site-rounds suspended")
         at_hospital = np.array(cohort.record_sites)[predictions.records] == HOSPITAL

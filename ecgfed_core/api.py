@@ -11,7 +11,9 @@ from ecgfed_core.catalog import Catalog
 from ecgfed_core.config import RunConfig
 from ecgfed_core.console import showing_progress
 from ecgfed_core.contracts import Job, Plugin
+from ecgfed_core.data.pipeline import fingerprint_of
 from ecgfed_core.errors import EcgfedError
+from ecgfed_core.federation.memory import check_unchanged
 from ecgfed_core.observer import Observer
 from ecgfed_core.results import gather, pool_folds
 from ecgfed_core.runfile import RunSpec, load_config
@@ -84,6 +86,7 @@ def _complete(job: Job, resume: bool) -> None:
     config, folder, split = job.config, job.folder, job.config.split
     with folder.claim(config, resume):
         if folder.metrics.exists():
+            check_unchanged(folder, fingerprint_of(config.dataset.sources(job.observer)))
             return
         if split.folds and split.fold is None:
             folds = [RunFolder(folder.folds / str(number)) for number in range(split.folds)]

@@ -1,6 +1,7 @@
 """A run, fully resolved: its settings and one configured plugin for each hook point."""
 
 from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -150,7 +151,14 @@ class RunConfig(Settings):
         if self.classes and not {*map(str.casefold, self.classes)} & {*map(str.casefold, own)}:
             title, wanted = self.dataset.title, ", ".join(self.classes)
             yield f"classes: {title} has {', '.join(own)}, and none of {wanted}. Use matching labels."
-        elif not self.classes and len(own) < 2:
+        elif self.classes:
+            # A class may be absent from the data, but not one that is nearly spelt like a class left over.
+            listed = {name.casefold() for name in self.classes}
+            unlisted = {name.casefold(): name for name in own if name.casefold() not in listed}
+            for name in (name for name in self.classes if name.casefold() not in map(str.casefold, own)):
+                for near in get_close_matches(name.casefold(), unlisted, 1, cutoff=0.85):
+                    yield f"classes: {self.dataset.title} has no '{name}'. Did you mean '{unlisted[near]}'?"
+        elif len(own) < 2:
             yield f"{self.dataset.title} has under two classes. Check its labels, or list all in `classes`."
 
     def problems(self) -> Iterator[str]:

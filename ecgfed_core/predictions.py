@@ -68,6 +68,19 @@ class Predictions:
         counted = Tally.count(self.logits[real], self.labels[real], histograms)
         return counted.model_copy(update={"missed": self.missed.tolist(), "spurious": spurious.tolist()})
 
+    def once_each(self, shape: Shape) -> "Predictions":
+        """Under a split by beat, several sites score the same record. This pools their answers."""
+        records, first, record_of_row = np.unique(self.records, return_index=True, return_inverse=True)
+        if shape.unit == "beat" or len(records) == len(self.records):
+            return self
+        return Predictions(
+            pool_beats(self.logits, record_of_row),
+            self.labels[first],
+            self.patients[first],
+            records,
+            self.missed,
+        )
+
     def scores(self, shape: Shape) -> dict[str, Any]:
         return {
             "unit": shape.unit,

@@ -18,13 +18,16 @@ from ecgfed_core.storage import save_arrays, write_file, write_json
 def gather(folder: RunFolder, shape: Shape) -> None:
     """In a simulation the user is every party, so the result may draw on what the sites kept."""
     metrics = json.loads(folder.summary.read_bytes())
+    histograms = metrics.pop("test_histograms")
     finished = [folder.sites / name for name, site in metrics["sites"].items() if site["test"]]
     if finished := [site for site in finished if site.exists()]:
         if not folder.model.exists():
             write_file(folder.model, (finished[0] / MODEL).read_bytes())
-        predictions = Predictions.joined([Predictions.load(site / PREDICTIONS) for site in finished])
-        metrics["test"]["intervals"] = predictions.intervals(shape.classes)
-    _keep_histograms(folder, metrics.pop("test_histograms", None))
+        predictions = Predictions.joined(
+            [Predictions.load(site / PREDICTIONS) for site in finished]
+        ).once_each(shape)
+        metrics["test"], histograms = predictions.scores(shape), predictions.tally().histograms
+    _keep_histograms(folder, histograms)
     # Exact counts over training data are not among what a site releases under DP.
     metrics["records"] = None if metrics["privacy"] else _count_remarks(folder)
     write_json(folder.metrics, metrics)
@@ -48,7 +51,9 @@ def pool_folds(folder: RunFolder, folds: Sequence[RunFolder], shape: Shape) -> N
     """Score every patient once, by the fold's model that did not train on them."""
     each = [fold.read_metrics() for fold in folds]
     by_site = {
-        name: Predictions.joined([Predictions.load(fold.sites / name / PREDICTIONS) for fold in folds])
+        name: Predictions.joined(
+            [Predictions.load(fold.sites / name / PREDICTIONS) for fold in folds]
+        ).once_each(shape)
         for name in each[0]["sites"]
     }
     validation = Tally(confusion=np.sum([own["validation"]["confusion"] for own in each], 0).tolist())
@@ -61,7 +66,7 @@ def pool_folds(folder: RunFolder, folds: Sequence[RunFolder], shape: Shape) -> N
         for name, predictions in by_site.items()
     }
     totals = {key: sum(own["traffic"][key] for own in each) for key in ("upload_bytes", "download_bytes")}
-    everyone = Predictions.joined(list(by_site.values()))
+    everyone = Predictions.joined(list(by_site.values())).once_each(shape)
     _keep_histograms(folder, everyone.tally().histograms)
     pooled = {
         "test": everyone.scores(shape),

@@ -5,23 +5,31 @@ import numpy as np
 from ecgfed_core.config import RunConfig
 from ecgfed_core.data.cohort import Cohort
 from ecgfed_core.data.pipeline import load_cohort
+from ecgfed_core.data.recording import Floats
 from ecgfed_core.data.split import Holding, deal_sites
-from ecgfed_core.errors import EcgfedError
-from ecgfed_core.federation.memory import MEMORY, Memory
+from ecgfed_core.errors import EcgfedError, did_you_mean
+from ecgfed_core.federation.memory import MEMORY, Memory, check_unchanged
 from ecgfed_core.observer import Observer
 from ecgfed_core.runfolder import RunFolder
 
 
-def reopen_data(folder: RunFolder, config: RunConfig, observer: Observer) -> tuple[Cohort, Holding]:
-    """The cohort, and what all the sites together held of it."""
+def reopen_data(
+    folder: RunFolder, config: RunConfig, observer: Observer, site: str | None = None
+) -> tuple[Cohort, Holding]:
+    """The cohort, and what one site or else all of them held of it."""
     cohort = load_cohort(config, observer)
-    if fingerprints(folder) - {cohort.fingerprint}:
-        raise EcgfedError(f"The data has changed since {folder.path} was trained. Restore it.")
-    parts = (vars(holding).values() for holding in deal_sites(cohort, config).values())
+    check_unchanged(folder, cohort.fingerprint)
+    parts = (vars(held).values() for name, held in deal_sites(cohort, config).items() if site in (None, name))
     joined = (np.concatenate(rows) for rows in zip(*parts, strict=True))
     return cohort, Holding(*(rows[cohort.labels[rows] >= 0] for rows in joined))
 
 
-def fingerprints(folder: RunFolder) -> set[str]:
-    """Of the data that the sites in a run folder trained on."""
-    return {Memory.load(path).data for path in folder.sites.glob(f"*/{MEMORY}")}
+def local_weights(folder: RunFolder, site: str) -> Floats:
+    """A site's model as its own training last left it, before averaging."""
+    memories = {path.parent.name: path for path in folder.sites.glob(f"*/{MEMORY}")}
+    if site not in memories:
+        way_out = did_you_mean(site, memories) if memories else "Local models stay where they were trained."
+        raise EcgfedError(f"{folder.sites} holds no site '{site}'. {way_out}")
+    if not len(weights := Memory.load(memories[site]).weights):
+        raise EcgfedError(f"{site} never trained in {folder.path}. Choose another site, or the global model.")
+    return weights

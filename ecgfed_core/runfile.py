@@ -1,5 +1,6 @@
 """Finding a run's tables: run files, the registry, `extends`, `--data` and `--set`."""
 
+import os
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -49,7 +50,7 @@ def apply_changes(
         table = merge(table, {"dataset": dataset_for(str(data), catalog)})
     for key, value in overrides.items():
         table = override(table, key, value)
-    return validate(table, catalog, origin)
+    return validate(anchor(table, Path()), catalog, origin)
 
 
 def resolve(spec: RunSpec) -> tuple[Table, str]:
@@ -67,7 +68,7 @@ def resolve(spec: RunSpec) -> tuple[Table, str]:
         if not path.is_file():
             hint = did_you_mean(str(spec), [*registry.runs, *map(str, path.parent.glob("*.toml"))])
             raise EcgfedError(f"'{spec}' is neither a run file nor a run in the registry. {hint}")
-        table, origin = read_toml(path), str(path)
+        table, origin = anchor(read_toml(path), path.parent), str(path)
     check_format(origin, table.get("format", FORMAT))
     return registry.expand({key: value for key, value in table.items() if key not in STAMPS}, origin), origin
 
@@ -113,6 +114,20 @@ class Registry:
         for link in reversed(chain):
             expanded = merge(expanded, {key: value for key, value in link.items() if key != "extends"})
         return expanded | {"description": table.get("description", "")}
+
+
+def anchor(table: Table, base: Path) -> Table:
+    """With `init_from` and each dataset's `path` absolute, so that the run works from any folder."""
+
+    def absolute(owner: Any, key: str) -> Any:
+        if isinstance(owner, list):
+            return [absolute(item, key) for item in owner]
+        if isinstance(owner, dict) and isinstance(owner.get(key), str):
+            return owner | {key: os.path.abspath(base / os.path.expanduser(owner[key]))}  # noqa: PTH100, PTH111
+        return owner
+
+    anchored: Table = absolute(table, "init_from")
+    return anchored | ({"dataset": absolute(table["dataset"], "path")} if "dataset" in table else {})
 
 
 def read_toml(path: Path) -> Table:

@@ -37,6 +37,7 @@ class RunFolder:
         self.histograms = path / "histograms.safetensors"
         self.metrics = path / "metrics.json"  # Written last: it marks the run as finished.
         self.server = path / "server"
+        self.checkpoint = self.server / "checkpoint.json"
         self.summary = self.server / "summary.json"
         self.sites = path / "sites"
         self.folds = path / "folds"
@@ -46,8 +47,11 @@ class RunFolder:
     def run_id(self) -> str:
         return str(read_toml(self.config)["run_id"])
 
+    def holds_a_run(self) -> bool:
+        return self.config.is_file() and "run_id" in read_toml(self.config)
+
     def read_metrics(self) -> dict[str, Any]:
-        if not self.config.is_file():
+        if not self.holds_a_run():
             raise EcgfedError(f"{self.path} is not a run folder. Give the path that `ecgfed run` printed.")
         if not self.metrics.exists():
             raise EcgfedError(f"{self.path} is unfinished. Finish it with `ecgfed run {self.path} --resume`.")
@@ -92,9 +96,10 @@ class RunFolder:
             try:
                 yield
             except Exception:
-                # A run that failed on its data has nothing to resume, and must not block the next try.
-                if fresh and not (self.sites.exists() or self.server.exists() or any(self.folds.glob("*"))):
-                    for path in [self.path] if created else [self.config, self.folds, self.remarks]:
+                # A run that failed before its first round was saved must not block the next try.
+                if fresh and not any(self.path.rglob(self.checkpoint.name)):
+                    own = [self.config, self.server, self.sites, self.folds, self.remarks, self.history]
+                    for path in [self.path] if created else own:
                         shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
                 raise
         finally:
@@ -103,10 +108,13 @@ class RunFolder:
     def differences(self, config: RunConfig) -> list[str]:
         """The keys in which `config` is not the run that this folder holds."""
         stored, wanted = essentials(read_toml(self.config)), essentials(config.table())
-        return [key for key in stored | wanted if stored.get(key) != wanted.get(key)]
+        # Data may move: it is known by its content.
+        return [
+            key for key in stored | wanted if stored.get(key) != wanted.get(key) and key != "dataset.path"
+        ]
 
     def _check(self, config: RunConfig, resume: bool) -> None:
-        if self.config.exists():
+        if self.holds_a_run():
             if not resume:
                 raise EcgfedError(f"{self.path} already holds a run. Choose another --out, or add --resume.")
             if changed := self.differences(config):
@@ -124,7 +132,7 @@ def choose_folder(spec: RunSpec, config: RunConfig, resume: bool) -> RunFolder:
         name = "run"
     else:
         given = RunFolder(Path(spec).parent if Path(spec).name == CONFIG else Path(spec))
-        if resume and given.config.exists() and "run_id" in read_toml(given.config):
+        if resume and given.holds_a_run():
             return given
         name = Path(spec).stem
     if resume:
@@ -132,7 +140,7 @@ def choose_folder(spec: RunSpec, config: RunConfig, resume: bool) -> RunFolder:
             path for path in RUNS.glob("*") if re.fullmatch(rf"{re.escape(name)}-\d{{8}}-[\d-]+", path.name)
         ]
         for folder in map(RunFolder, sorted(earlier, reverse=True)):
-            if folder.config.exists() and not folder.differences(config):
+            if folder.holds_a_run() and not folder.differences(config):
                 return folder
     stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
     paths = (RUNS / (f"{stem}-{attempt}" if attempt > 1 else stem) for attempt in count(1))

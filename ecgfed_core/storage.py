@@ -60,15 +60,26 @@ def write_file(path: Path, content: bytes) -> None:
         file.write(content)
 
 
+def check_replaceable(path: Path, opening: bytes, kind: str) -> None:
+    """An output may replace an earlier one of its kind, known by how it opens, and no other file."""
+    if path.exists() and path.stat().st_size:
+        with path.open("rb") as file:
+            if file.read(len(opening)) != opening:
+                raise EcgfedError(f"{path} exists and is not {kind}. Choose another --out.")
+
+
 def write_json(path: Path, value: object) -> None:
     write_file(path, json.dumps(value, indent=1, allow_nan=False).encode())
 
 
 def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
     with replacing(path) as file:
-        csv.writer(codecs.getwriter("utf-8")(file, "replace"), lineterminator="\n").writerows(
-            map(cell, row) for row in rows
-        )
+        append_csv(file, rows)
+
+
+def append_csv(file: IO[bytes], rows: Iterable[Iterable[object]]) -> None:
+    writer = csv.writer(codecs.getwriter("utf-8")(file, "replace"), lineterminator="\n")
+    writer.writerows(map(cell, row) for row in rows)
 
 
 def cell(value: object) -> object:

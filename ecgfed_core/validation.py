@@ -73,12 +73,26 @@ def check_options(
     model: type[Checked], values: Mapping[str, Any], prefix: str, problems: list[str]
 ) -> Checked | None:
     try:
-        return model.model_validate(values)
+        return model.model_validate(_without_unset(model, values))
     except ValidationError as error:
         for fault in error.errors():
             key = ".".join(str(part) for part in fault["loc"])
             problems.append(f"{(prefix + key).rstrip('.')}: {_explain(model, key, fault, prefix)}")
         return None
+
+
+def _without_unset(model: type[BaseModel], values: Mapping[str, Any]) -> dict[str, Any]:
+    """TOML has no null, so "none" takes back an optional key that an earlier layer set."""
+    optional = {name for name, field in option_fields(model) if field.default is None}
+
+    def kept(table: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+        return {
+            key: kept(value, f"{prefix}{key}.") if isinstance(value, dict) else value
+            for key, value in table.items()
+            if not (value == "none" and f"{prefix}{key}" in optional)
+        }
+
+    return kept(values, "")
 
 
 def _explain(model: type[BaseModel], key: str, fault: Mapping[str, Any], prefix: str) -> str:

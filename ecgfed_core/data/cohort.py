@@ -47,6 +47,7 @@ class Cohort:
     record_names: list[str]
     record_patients: list[str]
     record_sites: list[str]
+    record_likenesses: list[str]
     templates: Floats
     missed: Integers
     signal: Floats
@@ -102,6 +103,7 @@ def write_cohort(
         "remarks": remarks,
         "record_names": [source.name for source in sources],
         "record_patients": patients,
+        "record_likenesses": likenesses,
         "record_sites": [source.site for source in sources],
     }
     save_arrays(

@@ -25,7 +25,7 @@ NAMES_IN_A_NOTE = 8
 def load_cohort(config: RunConfig, observer: Observer) -> Cohort:
     """The run's beats, from the cache if they are there."""
     sources, shape = config.dataset.sources(observer), config.shape
-    fingerprint = _digest([astuple(source) for source in sources])
+    fingerprint = fingerprint_of(sources)
     steps = (*config.dataset.members(), config.filter, config.segmenter)
     recipe = [(step.table(), _code_digest(type(step))) for step in steps]
     folder = cache_home() / _digest([_code_digest(Cohort), fingerprint, shape.model_dump(), recipe])[:32]
@@ -38,6 +38,10 @@ def load_cohort(config: RunConfig, observer: Observer) -> Cohort:
     for note in summarise_remarks(cohort.remarks):
         observer.note(note)
     return cohort
+
+
+def fingerprint_of(sources: Iterable[Source]) -> str:
+    return _digest([astuple(source) for source in sources])
 
 
 def _entries(

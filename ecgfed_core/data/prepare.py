@@ -9,7 +9,7 @@ import numpy as np
 from ecgfed_core.config import RunConfig
 from ecgfed_core.data.beats import Beats, cut_beats, has_window, match_peaks
 from ecgfed_core.data.leads import lead_name, pick_leads
-from ecgfed_core.data.quality import bridge_gaps, lead_fault
+from ecgfed_core.data.quality import bridge_gaps, lead_fault, looks_like_noise
 from ecgfed_core.data.recording import UNLABELLED, Annotations, Floats, Integers, Recording
 from ecgfed_core.errors import UnusableRecordError
 
@@ -61,6 +61,8 @@ def prepare(recording: Recording, config: RunConfig) -> Prepared:
         remarks.append("Beats beside gaps in the signal were dropped")
     if not len(beats.samples):
         raise UnusableRecordError("no beats")
+    if not marks and looks_like_noise(beats.signal):
+        raise UnusableRecordError("noise", "its beats do not resemble each other")
     counted = has_window(missed.samples, *window, cleaned.shape[1]) | pad
     return Prepared(beats, peaks, missed.labels[counted], leads, segmenter.leads_used(recording), remarks)
 
@@ -69,13 +71,15 @@ def usable_leads(recording: Recording, wanted: list[str], rate: float) -> tuple[
     """The wanted leads and then the other sound ones, finite and at `rate`, and the former's long gaps."""
     picked = pick_leads(recording, wanted)
     for name, lead in picked.items():
-        if fault := lead_fault(lead):
+        if fault := lead_fault(lead, recording.rate):
             raise UnusableRecordError(f"{fault} lead", name)
     held = dict(zip(map(lead_name, recording.leads), recording.signal, strict=True))
     usable = picked | {
-        name: lead for name, lead in held.items() if name not in picked and not lead_fault(lead)
+        name: lead
+        for name, lead in held.items()
+        if name not in picked and not lead_fault(lead, recording.rate)
     }
-    leads, gaps = zip(*map(bridge_gaps, usable.values()), strict=True)
+    leads, gaps = zip(*(bridge_gaps(lead, recording.rate) for lead in usable.values()), strict=True)
     long = np.concatenate(gaps[: len(wanted)])
     long = long[np.diff(long)[:, 0] > HARMLESS_GAP_SECONDS * recording.rate]
     # A day of signal is too much to copy for nothing.
@@ -107,7 +111,7 @@ def likeness(recording: Recording, leads: list[str]) -> str:
     """Of the first lead in whole microvolts, so that it holds across file formats and lead orders."""
     lead = next(iter(pick_leads(recording, leads[:1]).values()))
     microvolts = np.rint(np.nan_to_num(lead, posinf=0, neginf=0) * 1000).astype(np.int32)
-    return hashlib.sha256(microvolts.data).hexdigest()
+    return hashlib.sha256(microvolts.data).hexdigest()[:20]
 
 
 def _touch(gaps: Integers, firsts: np.ndarray, lasts: np.ndarray) -> np.ndarray:

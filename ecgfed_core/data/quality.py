@@ -1,6 +1,7 @@
 """What is wrong with a lead, and bridging its gaps."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ecgfed_core.data.recording import Floats, Integers
 
@@ -12,10 +13,12 @@ LOST_SHARE = 0.5
 RAILED_SHARE = 0.2
 # No heart gives this many millivolts, and an electrode that shifts does so only for a moment.
 LARGEST_WAVE, SWAMPED_SHARE = 20.0, 0.02
-SAMPLES_JUDGED = 1_000_000
+# A correlation. Windows of noise, lined up on their peaks, stay under it.
+LEAST_LIKENESS = 0.5
+SAMPLES_JUDGED, BEATS_JUDGED = 1_000_000, 1000
 
 
-def lead_fault(lead: Floats) -> str | None:
+def lead_fault(lead: Floats, rate: float) -> str | None:
     """A word for why a lead cannot be used, if it cannot."""
     sample = lead[:: -(-len(lead) // SAMPLES_JUDGED) or 1]
     known = sample[np.isfinite(sample)]
@@ -28,12 +31,29 @@ def lead_fault(lead: Floats) -> str | None:
         return "railed"
     if np.mean(np.abs(known - np.median(known)) > LARGEST_WAVE) > SWAMPED_SHARE:
         return "swamped"
-    return None
+    return "mostly missing" if _missing(lead, rate).mean() >= LOST_SHARE else None
 
 
-def bridge_gaps(lead: Floats) -> tuple[Floats, Integers]:
+def looks_like_noise(windows: Floats) -> bool:
+    """Whether not even a quarter of these (beats, leads, samples) windows resemble their median."""
+    sample = windows[:: -(-len(windows) // BEATS_JUDGED)]
+    sample = (sample - sample.mean(2, keepdims=True)).reshape(len(sample), -1)
+    middle = np.median(sample, 0)
+    likeness = (sample * middle).sum(1) / (np.linalg.norm(sample, axis=1) * np.linalg.norm(middle) + 1e-12)
+    return bool(np.quantile(likeness, 0.75) < LEAST_LIKENESS)
+
+
+def _missing(lead: Floats, rate: float) -> NDArray[np.bool_]:
+    """Samples that are not finite, or lie in a whole second of one value: an electrode was off."""
+    missing, size = ~np.isfinite(lead), round(rate)
+    seconds = lead[: len(lead) // size * size].reshape(-1, size)
+    missing[: seconds.size].reshape(-1, size)[seconds.min(1) == seconds.max(1)] = True
+    return missing
+
+
+def bridge_gaps(lead: Floats, rate: float) -> tuple[Floats, Integers]:
     """The lead with straight lines across its gaps, and each gap's first sample and end, shaped (gaps, 2)."""
-    missing = ~np.isfinite(lead)
+    missing = _missing(lead, rate)
     if not missing.any():
         return lead, np.zeros((0, 2), np.int64)
     gaps = np.flatnonzero(np.diff(missing, prepend=False, append=False)).reshape(-1, 2)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ecgfed_core.config import RunConfig, Split
+from ecgfed_core.contracts import EXACT_COUNTS
 from ecgfed_core.data.cohort import Cohort
 from ecgfed_core.data.recording import Integers
 from ecgfed_core.errors import EcgfedError
@@ -37,10 +38,18 @@ def deal_sites(cohort: Cohort, config: RunConfig) -> dict[str, Holding]:
         )
     counts = np.zeros((len(present), len(cohort.shape.classes)), np.int64)
     np.add.at(counts, (unit_of_row, labels[pool].clip(0)), labels[pool] >= 0)
+    if np.count_nonzero(counts.sum(0)) < 2:
+        raise EcgfedError("The usable records are all of one class. Check the labels, and what was left out.")
     site_of_row = partitioner.deal(counts, origins, stream(config.seed, "deal"))[unit_of_row]
+    if split.folds and (most := np.bincount(site_of_row[first_row]).max()) < split.folds:
+        raise EcgfedError(
+            f"split.folds is {split.folds}, but no site has over {most} {split.by}s. Use fewer folds."
+        )
     site_of_test_row = np.unique(units[fixed_test], return_inverse=True)[1] % len(names)
-    # With a diagnosis for each record, a few cases can be all there are, so they are spread evenly.
-    strata = labels if cohort.shape.unit == "record" else np.zeros_like(labels)
+    # With a diagnosis for each record, a few cases can be all there are, so they are spread evenly. Not
+    # where counts are private: the test set's would then give the training set's away.
+    stratified = cohort.shape.unit == "record" and not config.rules_out(EXACT_COUNTS)
+    strata = labels if stratified else np.zeros_like(labels)
 
     holdings = {}
     for site, name in enumerate(names):

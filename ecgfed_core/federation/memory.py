@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from ecgfed_core.data.recording import Floats
+from ecgfed_core.errors import EcgfedError
+from ecgfed_core.runfolder import RunFolder
 from ecgfed_core.storage import load_arrays, save_arrays
 
 MEMORY = "local.safetensors"
@@ -21,6 +23,8 @@ class Memory:
     """
 
     data: str
+    # The likeness of each record that the site trains on.
+    records: list[str] = field(default_factory=list)
     class_counts: list[float] | None = None
     round: int = 0
     train_loss: float | None = None
@@ -35,3 +39,13 @@ class Memory:
     def save(self, path: Path) -> None:
         notes = dict(vars(self))
         save_arrays(path, {"weights": notes.pop("weights")}, notes)
+
+
+def memories(folder: RunFolder) -> list[Memory]:
+    """Of every site that a run folder holds, in any fold."""
+    return [Memory.load(path) for path in folder.path.rglob(MEMORY)]
+
+
+def check_unchanged(folder: RunFolder, fingerprint: str) -> None:
+    if any(memory.data != fingerprint for memory in memories(folder)):
+        raise EcgfedError(f"The data has changed since {folder.path} was trained. Restore it, or start anew.")

@@ -44,6 +44,8 @@ class Instruction(Options):
     changes: list[Change]
     class_counts: list[float]
     share: float = Field(0.0, ge=0, le=1)
+    # As the site last reported them, so that it notices a ledger that was rolled back.
+    steps_spent: int = 0
 
 
 class Health(Options):

@@ -1,5 +1,7 @@
 """What the server writes down: its checkpoint, `history.csv` and its summary."""
 
+import os
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -7,12 +9,12 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from ecgfed_core.config import RunConfig
-from ecgfed_core.contracts import EVERYONE, Spend
+from ecgfed_core.contracts import Spend
 from ecgfed_core.errors import EcgfedError
 from ecgfed_core.federation.messages import Introduction
 from ecgfed_core.federation.suspension import Standing
 from ecgfed_core.metrics import Tally
-from ecgfed_core.storage import FORMAT, check_format, write_csv, write_json
+from ecgfed_core.storage import FORMAT, append_csv, check_format, write_csv, write_json
 
 Status = Literal["trained", "idle", "suspended", "rejected", "withheld", "missed", "combined", "skipped"]
 
@@ -44,6 +46,7 @@ class Member(BaseModel):
     standing: Standing = Standing()
     applied: int = -1
     spent: Spend | None = None
+    suspended_rounds: list[int] = []
 
 
 class Checkpoint(BaseModel):
@@ -54,7 +57,10 @@ class Checkpoint(BaseModel):
     weights: int
     members: dict[str, Member]
     doubts: list[str] = []
-    history: list[Row] = []
+    # The last round's rows, which await their validation figures, and the bytes of history.csv before them.
+    recent: list[Row] = []
+    settled_bytes: int = 0
+    totals: Counter[str] = Counter()
     seconds: float = 0.0
 
     @classmethod
@@ -67,8 +73,19 @@ class Checkpoint(BaseModel):
         return checkpoint
 
 
-def write_history(path: Path, rows: list[Row]) -> None:
-    write_csv(path, [list(Row.model_fields), *([value for _, value in row] for row in rows)])
+def write_history(path: Path, settled_bytes: int, settled: list[Row], recent: list[Row]) -> int:
+    """Rewrite only the end of the file, and return how many of its bytes are now settled."""
+    if not path.exists() or not 0 < settled_bytes <= path.stat().st_size:
+        write_csv(path, [Row.model_fields])
+        settled_bytes = path.stat().st_size
+    with path.open("r+b") as file:
+        file.seek(file.truncate(settled_bytes))
+        append_csv(file, (dict(row).values() for row in settled))
+        settled_bytes = file.tell()
+        append_csv(file, (dict(row).values() for row in recent))
+        file.flush()
+        os.fsync(file.fileno())
+    return settled_bytes
 
 
 def write_summary(
@@ -93,13 +110,14 @@ def write_summary(
             "class_counts": dict(zip(classes, intro.class_counts, strict=True)),
             "device": intro.device,
             "precision": intro.precision,
-            "suspended_rounds": [
-                row.round for row in state.history if (row.site, row.status) == (name, "suspended")
-            ],
+            "suspended_rounds": member.suspended_rounds,
             "test": scores(test[name]) if name in test else None,
         }
-    uploads = [row.bytes_up for row in state.history if row.status == "trained"]
-    totals = [row for row in state.history if row.site == EVERYONE]
+    totals, notes = state.totals, config.notes() + state.doubts
+    if totals["skipped"]:
+        notes.append(
+            f"{totals['skipped']} of {state.round} rounds left the model as it was; history.csv says why."
+        )
     metrics = {
         "format": FORMAT,
         "classes": classes,
@@ -112,11 +130,12 @@ def write_summary(
         "privacy": _privacy({name: member.spent for name, member in state.members.items() if member.spent}),
         "traffic": {
             "weights": state.weights,
-            "upload_bytes_per_weight": sum(uploads) / len(uploads) / state.weights if uploads else None,
-            "upload_bytes": sum(row.bytes_up for row in totals),
-            "download_bytes": sum(row.bytes_down for row in totals),
+            "upload_bytes_per_weight": totals["update_bytes"] / (totals["updates"] or 1) / state.weights
+            or None,
+            "upload_bytes": totals["bytes_up"],
+            "download_bytes": totals["bytes_down"],
         },
-        "notes": config.notes() + state.doubts,
+        "notes": notes,
         "seconds": state.seconds,
     }
     write_json(path, metrics)

@@ -27,13 +27,14 @@ class Server:
         self.config, self.folder, self.observer, self.fleet = job.config, job.folder, job.observer, fleet
         self.link = Link(self.config.transport, self.folder.run_id, SERVER, fleet.keys)
         self.log = ChangeLog(self.folder.server / "changes")
-        self.checkpoint = self.folder.server / "checkpoint.json"
+        self.checkpoint = self.folder.checkpoint
         self.state = Checkpoint.load(self.checkpoint) if self.checkpoint.exists() else self._begin()
         self.origin = job.started - self.state.seconds
         self.members = self.state.members
         introductions = [member.introduction for member in self.members.values()]
         self.shape = introductions[0].shape
         self.class_counts = np.sum([intro.class_counts for intro in introductions], 0).clip(0).tolist()
+        self.accuracy: float | None = None
         self.replica = None
         if not self.link.hides_updates:
             self.replica = Replica(
@@ -73,63 +74,70 @@ class Server:
         return Checkpoint(weights=len(weights), members=members, doubts=list(doubts))
 
     def _round(self, number: int) -> None:
-        started, aggregator = time.monotonic(), self.config.aggregator
-        suspended = [site for site, member in self.members.items() if member.standing.suspended_for]
-        eligible = [site for site in self.members if site not in suspended]
-        drawn = aggregator.select(eligible, stream(self.config.seed, "select", number)) if eligible else []
-        # Suspended sites train too: that is their re-check.
-        weights = {
-            site: aggregator.weight(self.members[site].introduction.size) for site in drawn + suspended
-        }
-        shares = {site: weight / sum(weights.values()) for site, weight in weights.items()}
-
+        started, shares = time.monotonic(), self._draw(number)
         answers = self._instruct(number, shares)
         reports = {site: answer.content for site, answer in answers.items() if answer.content}
-        health = {site: report.health for site, report in reports.items() if report.health}
-        standings = {site: member.standing for site, member in self.members.items()}
-        for site, standing in review(standings, health, aggregator.suspension).items():
-            self.members[site].standing = standing
-            if bool(standing.suspended_for) != (site in suspended):
-                verdict = "suspended" if standing.suspended_for else "back"
-                self.observer.note(f"Round {number}: {site} is {verdict}: {standing.reason}.")
-
+        self._review(number, reports)
         rows = [self._screen(number, site, answer, site in shares) for site, answer in answers.items()]
-        if (
-            drawn
-            and all(row.reason == "update is not finite" for row in rows if row.site in drawn)
-            and number == 1
-        ):
+        if number == 1 and all(row.reason == "update is not finite" for row in rows if row.site in shares):
             raise EcgfedError(
                 "Training diverged at every site. Lower train.learning_rate, or set train.clip_norm."
             )
-        updates = {row.site: reports[row.site].update or b"" for row in rows if row.status == "trained"}
-        total = Row(round=number, site=EVERYONE, status="combined", reason=f"{len(updates)} site(s)")
-        if len(updates) >= self.link.codec.fewest_sites:
-            self.log.add(self._combine(number, updates, shares))
+        used = [row for row in rows if row.status == "trained"]
+        total = Row(round=number, site=EVERYONE, status="combined", reason=f"{len(used)} site(s)")
+        if len(used) >= self.link.codec.fewest_sites:
+            self.log.add(
+                self._combine(number, {row.site: reports[row.site].update or b"" for row in used}, shares)
+            )
         else:
             self.log.add(Change(round=number))
             total.status = "skipped"
-            total.reason = f"{len(updates)} usable update(s), and {self.link.codec.fewest_sites} needed"
+            total.reason = f"{len(used)} usable update(s), and {self.link.codec.fewest_sites} needed"
             self.observer.note(f"Round {number} left the model as it was: {total.reason}.")
-        total.bytes_up, total.bytes_down = (
-            sum(row.bytes_up for row in rows),
-            sum(row.bytes_down for row in rows),
-        )
+        total.bytes_up = sum(row.bytes_up for row in rows)
+        total.bytes_down = sum(row.bytes_down for row in rows)
         total.seconds = time.monotonic() - started
-        self.state.history += [*rows, total]
-        self.state.round = number
-        self._save()
+        self.state.totals.update([total.status], bytes_up=total.bytes_up, bytes_down=total.bytes_down)
+        self.state.totals.update(updates=len(used), update_bytes=sum(row.bytes_up for row in used))
+        settled, self.state.recent, self.state.round = self.state.recent, [*rows, total], number
+        self._save(settled)
+
+    def _draw(self, number: int) -> dict[str, float]:
+        """The sites that train, with their shares. Suspended ones train too: that is their re-check."""
+        aggregator, rng = self.config.aggregator, stream(self.config.seed, "select", number)
+        suspended = [site for site, member in self.members.items() if member.standing.suspended_for]
+        eligible = [site for site in self.members if site not in suspended]
+        drawn = aggregator.select(eligible, rng) if eligible else []
+        # A fraction of the sites left in good standing can be too few for an encrypted sum.
+        spare = [eligible[index] for index in rng.permutation(len(eligible)) if eligible[index] not in drawn]
+        drawn += spare[: max(0, self.link.codec.fewest_sites - len(drawn))]
+        weights = {
+            site: aggregator.weight(self.members[site].introduction.size) for site in drawn + suspended
+        }
+        total = sum(weights.values())
+        return {site: weight / total for site, weight in weights.items()}
+
+    def _review(self, number: int, reports: Mapping[str, Report]) -> None:
+        rules = self.config.aggregator.suspension
+        health = {site: report.health for site, report in reports.items() if report.health}
+        if number == 1 and rules.enabled and len(health) < 2 <= len(self.members):
+            self.observer.note(
+                "The sites have too little data to measure their health, so none can be suspended."
+            )
+        before = {site: member.standing for site, member in self.members.items()}
+        for site, standing in review(before, health, rules).items():
+            self.members[site].standing = standing
+            if standing.suspended_for:
+                self.members[site].suspended_rounds.append(number)
+            if bool(standing.suspended_for) != bool(before[site].suspended_for):
+                verdict = "suspended" if standing.suspended_for else "back"
+                self.observer.note(f"Round {number}: {site} is {verdict}: {standing.reason}.")
 
     def _instruct(self, number: int, shares: Mapping[str, float]) -> dict[str, Answer[Report]]:
         """One exchange with every site, which also brings the previous round's validation."""
         finishing = number > self.config.rounds
         sizes = {site: self.members[site].introduction.size for site in shares}
-        scored = (
-            row.validation_balanced_accuracy for row in reversed(self.state.history) if row.site == EVERYONE
-        )
-        self.observer.round_started(
-            number, self.config.rounds, sizes, next((s for s in scored if s is not None), None)
-        )
+        self.observer.round_started(number, self.config.rounds, sizes, self.accuracy)
         changes = list(self.log.between(min(member.applied for member in self.members.values()), number))
         requests = {
             site: Instruction(
@@ -137,6 +145,7 @@ class Server:
                 changes=[change for change in changes if change.round > self.members[site].applied],
                 class_counts=self.class_counts,
                 share=shares.get(site, 0.0),
+                steps_spent=spent.steps if (spent := self.members[site].spent) else 0,
             )
             # Largest first, so that no worker is left with a long job at the end.
             for site in sorted(self.members, key=lambda site: -sizes.get(site, 0))
@@ -146,21 +155,22 @@ class Server:
         for site, answer in answers.items():
             if (report := answer.content) is None:
                 continue
-            if not all(
+            if all(
                 tally.fits(len(self.shape.classes)) for tally in (report.validation, report.test) if tally
             ):
+                self.members[site].applied, self.members[site].spent = number - 1, report.spent
+                validation[site] = report.validation
+            else:
                 answers[site] = Answer(failure="reply refused: its counts are misshapen")
-                continue
-            self.members[site].applied, self.members[site].spent = number - 1, report.spent
-            validation[site] = report.validation
         if validation:
-            validation[EVERYONE] = Tally.total(list(validation.values()))
-        for row in self.state.history[-len(self.members) - 1 :]:
-            if row.site in validation:
-                scores = validation[row.site].scores(self.shape.classes)
-                row.validation_accuracy = scores["accuracy"]
-                row.validation_balanced_accuracy = scores["balanced_accuracy"]
+            self._record_validation(validation | {EVERYONE: Tally.total(list(validation.values()))})
         return answers
+
+    def _record_validation(self, tallies: Mapping[str, Tally]) -> None:
+        for row in (row for row in self.state.recent if row.site in tallies):
+            scores = tallies[row.site].scores(self.shape.classes)
+            row.validation_accuracy = scores["accuracy"]
+            row.validation_balanced_accuracy = self.accuracy = scores["balanced_accuracy"]  # `all` is last.
 
     def _screen(self, number: int, site: str, answer: Answer[Report], asked: bool) -> Row:
         """A site's line in the history. Only the status "trained" lets its update count."""
@@ -184,7 +194,8 @@ class Server:
             if health := report.health:
                 row.probe_loss, row.skill, row.local_skill = health.loss, health.skill, health.local_skill
             if report.spent:
-                row.epsilon, row.epsilon_unit = report.spent.epsilon, report.spent.unit
+                row.epsilon = report.spent.epsilon
+                row.epsilon_unit = report.spent.unit + ("" if report.spent.guaranteed else " (no guarantee)")
         return row
 
     def _combine(self, number: int, updates: Mapping[str, bytes], shares: Mapping[str, float]) -> Change:
@@ -198,11 +209,13 @@ class Server:
         combined = self.config.aggregator.combine(plain, [shares[site] for site in updates])
         return Change(round=number, payload=codec.encode(combined, 1.0))
 
-    def _save(self) -> None:
+    def _save(self, settled: list[Row]) -> None:
         """The checkpoint commits a round; no party applies a change before it."""
         self.state.seconds = time.monotonic() - self.origin
+        self.state.settled_bytes = write_history(
+            self.folder.history, self.state.settled_bytes, settled, self.state.recent
+        )
         write_file(self.checkpoint, self.state.model_dump_json().encode())
-        write_history(self.folder.history, self.state.history)
         if self.replica:
             self.replica.catch_up(self.log.between(self.replica.round, self.state.round + 1))
         self.log.drop_through(min(member.applied for member in self.members.values()))
@@ -217,7 +230,7 @@ class Server:
             )
         for site in sorted(self.members.keys() - test.keys()):
             self.observer.note(f"The test figures lack {site}: {answers[site].failure}.")
-        self._save()
+        self._save([])
         if self.replica:
             network = build_network(self.config.model, self.shape)
             write_weights(network, self.replica.weights)

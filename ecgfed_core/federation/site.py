@@ -31,6 +31,8 @@ from ecgfed_core.predictions import PREDICTIONS, Predictions
 from ecgfed_core.runfolder import MODEL
 from ecgfed_core.seeds import derive_seed, stream
 
+FEWEST_STRANGERS = 3
+
 
 @dataclass
 class Site:
@@ -77,6 +79,11 @@ class Site:
 
     def _report(self, number: int, instruction: Instruction) -> Options:
         memory, guard = self._recall()
+        spent = guard.spent()
+        if memory.class_counts is None or (spent and spent.steps < instruction.steps_spent):
+            raise EcgfedError(
+                f"{self.folder / MEMORY} is missing or older than the run. Restore the latest, or start anew."
+            )
         network = build_network(self.config.model, self.cohort.shape).to(self._hardware.device)
         replica = Replica(self.folder, len(read_weights(network)), self.config.aggregator, self._link.codec)
         replica.catch_up(instruction.changes)
@@ -137,7 +144,11 @@ class Site:
 
     def _recall(self) -> tuple[Memory, Guard]:
         path = self.folder / MEMORY
-        memory = Memory.load(path) if path.exists() else Memory(self.cohort.fingerprint)
+        if path.exists():
+            memory = Memory.load(path)
+        else:
+            records = np.unique(self.cohort.records[self.holding.train])
+            memory = Memory(self.cohort.fingerprint, [self.cohort.record_likenesses[row] for row in records])
         if memory.data != self.cohort.fingerprint:
             raise EcgfedError(
                 f"The data of {self.name} changed since the run began. Restore it, or start anew."
@@ -158,8 +169,13 @@ class Site:
         if not self.config.aggregator.suspension.enabled:
             return None, None
         held_out = self._probe(self.holding.validation)
-        trained_on = self._probe(self.holding.train) if guard.releases_training_statistics else None
-        return trained_on or held_out, held_out or trained_on
+        if guard.releases_training_statistics:
+            trained_on = self._probe(self.holding.train)
+            return trained_on or held_out, held_out or trained_on
+        # One or two strangers can be so hard that a sound site shows no skill on them.
+        patients = np.unique(self.cohort.patients[self.holding.validation])
+        enough = self.config.split.by == "beat" or len(patients) >= FEWEST_STRANGERS
+        return (held_out, held_out) if enough else (None, None)
 
     def _probe(self, pool: Integers) -> Probe | None:
         rows = probe_rows(self.cohort.labels, pool, stream(self.config.seed, "probe", self.name))

@@ -15,7 +15,8 @@ from ecgfed_core.data.examples import Examples
 from ecgfed_core.data.recording import Floats
 from ecgfed_core.errors import EcgfedError
 from ecgfed_core.learning.scoring import logits_of
-from ecgfed_core.learning.weights import build_network
+from ecgfed_core.learning.weights import build_network, write_weights
+from ecgfed_core.revisit import local_weights
 from ecgfed_core.runfile import stored_config
 from ecgfed_core.runfolder import RunFolder
 from ecgfed_core.seeds import derive_seed
@@ -40,13 +41,15 @@ class TrainedModel:
         save_arrays(path, arrays, {"shape": self.shape.model_dump(), "logit_offset": self.offset.tolist()})
 
 
-def load_model(run: str | Path, *, plugins: Iterable[object] = ()) -> TrainedModel:
-    """The final model of a run folder, on the CPU and in evaluation mode."""
+def load_model(run: str | Path, *, site: str | None = None, plugins: Iterable[object] = ()) -> TrainedModel:
+    """The final model of a run folder, or a site's last local one, on the CPU and in evaluation mode."""
     folder = RunFolder(Path(run))
     arrays, notes = load_arrays(folder.finished_model())
     config, shape = stored_config(folder.config, Catalog(plugins)), Shape(**notes["shape"])
     network = build_network(config.model, shape)
     _fill(network, arrays, f"{folder.model} does not fit the model in {folder.config}. Undo any edit there.")
+    if site is not None:
+        write_weights(network, local_weights(folder, site))
     config = config.model_copy(update={"classes": shape.classes})
     return TrainedModel(config, shape, network.eval(), np.array(notes["logit_offset"], np.float32))
 

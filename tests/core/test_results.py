@@ -1,5 +1,7 @@
 """Runs with a diagnosis for each record: several datasets, cross-validation, and starting from a model."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
@@ -92,7 +94,7 @@ def test_init_from_starts_at_another_runs_weights(finished):
         ({"init_from": "x"}, "not a run"),
     ]:
         with pytest.raises(EcgfedError, match=message):
-            train(TINY, start | change)
+            train(TINY, start | change, out="same")
 
 
 def test_a_detectors_errors_show_in_the_end_to_end_score():
@@ -102,3 +104,13 @@ def test_a_detectors_errors_show_in_the_end_to_end_score():
         right / (np.sum(test["confusion"]) + whole["missed"] + whole["spurious"])
     )
     assert whole["accuracy"] < test["accuracy"]
+
+
+def test_under_a_split_by_beat_a_record_still_counts_once():
+    assert 50 < np.sum(train(DIAGNOSIS, {"split.by": "beat", "rounds": 0}).metrics["test"]["confusion"]) <= 60
+
+
+def test_too_many_folds_are_refused_before_the_first():
+    with pytest.raises(EcgfedError, match="Use fewer folds"):
+        train(DIAGNOSIS, {"split.folds": 21}, out="run")
+    assert not Path("run").exists()

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from ecgfed_core import Catalog, EcgfedError, load_config
 from ecgfed_core.config import Settings
-from ecgfed_core.runfile import Registry, parse_overrides
+from ecgfed_core.runfile import Registry, dataset_for, parse_overrides
 
 CATALOG = Catalog()
 ROOT = Path(__file__).parents[2]
@@ -173,3 +173,33 @@ def test_any_tables_give_a_config_or_a_clear_error(table, overrides):
         assert len(str(error)) > 10
     else:
         assert load_config(config.table(), catalog=CATALOG).table() == config.table()
+
+
+def test_none_takes_back_an_optional_key():
+    config = with_set("split.folds=none", "leads=none", "privacy=none", spec="brugada")
+    assert (config.split.folds, config.leads, config.privacy.name) == (None, None, "none")
+
+
+def test_a_misspelt_class_is_caught_and_an_absent_one_allowed():
+    with pytest.raises(EcgfedError, match=r"no 'Brugda'\. Did you mean 'Brugada'"):
+        with_set('classes=["Normal", "Brugda"]', spec="brugada")
+    assert with_set('classes=["Normal", "RBBB", "Brugada"]', spec="brugada").classes[1] == "RBBB"
+
+
+def test_paths_are_relative_to_the_file_that_gives_them():
+    Path("project").mkdir()
+    Path("project/run.toml").write_text('init_from = "old"\ndataset = { name = "mitdb", path = "ecgs" }')
+    assert with_set(spec="project/run.toml").dataset.path == str(Path.cwd() / "project/ecgs")
+    assert with_set("init_from=new", spec="project/run.toml").init_from == str(Path.cwd() / "new")
+
+
+def test_a_manifest_outranks_what_a_folder_looks_like():
+    Path("ecgs").mkdir()
+    Path("ecgs/100.hea").write_text("100 1 360 0\n#Dx: 426783006\n")
+    assert dataset_for("ecgs", CATALOG) == {
+        "name": "mitdb",
+        "path": str(Path.cwd() / "ecgs"),
+        "records": ["100"],
+    }
+    Path("ecgs/manifest.csv").write_text("path,patient,label\n100.hea,a,Sick\n")
+    assert dataset_for("ecgs", CATALOG)["name"] == "folder"

@@ -137,3 +137,10 @@ def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_weights(stop):
     assert [worker for worker in alive if worker.status() != psutil.STATUS_ZOMBIE] == []
     in_process = {"runtime.workers": 1}
     assert model_bytes(train(run, in_process, out="run", resume=True)) == model_bytes(train(run, in_process))
+
+
+def test_a_users_own_config_is_not_taken_for_a_run():
+    Path("mine").mkdir()
+    Path("mine/config.toml").write_text("rounds = 1")
+    with pytest.raises(EcgfedError, match="in use"):
+        train("mine/config.toml", out="mine", resume=True)

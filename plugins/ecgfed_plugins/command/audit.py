@@ -6,6 +6,8 @@ from rich.table import Table
 from ecgfed_core.cli.options import FinishedRun
 from ecgfed_core.console import describe_privacy, showing_progress, terminal
 
+SIGNIFICANT = 0.01
+
 
 def audit(run: FinishedRun) -> None:
     """Test whether the model gives away what it trained on."""
@@ -40,6 +42,6 @@ def _ranged(row: Mapping[str, Any], key: str) -> str:
 def _verdict(report: Mapping[str, Any]) -> str:
     if report["auroc_interval"] is None:
         return "There are too few patients to tell. Train with more."
-    if report["auroc_interval"][0] > 0.5:
-        return "The model leaks: this attack tells its training data from other data better than chance."
-    return "This attack reads as chance. That is no proof of privacy: a stronger one may do better."
+    if (p := report["p_value"]) <= SIGNIFICANT:
+        return f"The model leaks: this attack tells its training data from other data (p = {p:.3f})."
+    return f"This attack reads as chance (p = {p:.2f}). That is no proof of privacy: a stronger one may not."

@@ -6,7 +6,7 @@ import typer
 from ecgfed_core.cli.options import FinishedRun, Overrides
 from ecgfed_core.console import print_scores, showing_progress, terminal
 from ecgfed_core.runfile import parse_overrides
-from ecgfed_core.storage import write_json
+from ecgfed_core.storage import check_replaceable, write_json
 
 
 def evaluate(
@@ -18,6 +18,8 @@ def evaluate(
     """Score a run's model on labelled outside data."""
     from ecgfed_plugins.inference import evaluation
 
+    if out:
+        check_replaceable(out, b'{\n "evaluation_of"', "an earlier evaluation")
     with showing_progress() as observer:
         report = evaluation.evaluate(run, data, overrides=parse_overrides(overrides or []), observer=observer)
     console, origin = terminal(), "simulated " if report["simulated_data"] else ""

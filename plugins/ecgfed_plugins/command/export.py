@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from ecgfed_core import EcgfedError
 from ecgfed_core.api import check_extra
 from ecgfed_core.cli.options import FinishedRun
 from ecgfed_core.console import terminal
@@ -20,6 +21,8 @@ def export(
     from ecgfed_plugins.inference.onnx_export import export_onnx
 
     out = out or run / "model.onnx"
+    if out.suffix != ".onnx":
+        raise EcgfedError(f"--out {out} must end in .onnx, so that it replaces no other kind of file.")
     difference = export_onnx(load_model(run), out)
     console = terminal()
     console.print(f"onnxruntime agrees with PyTorch to {difference:.0e}. The metadata describes the inputs.")

@@ -8,7 +8,9 @@ import typer
 from ecgfed_core import EcgfedError
 from ecgfed_core.cli.options import FinishedRun
 from ecgfed_core.console import showing_progress, terminal
+from ecgfed_core.storage import check_replaceable
 from ecgfed_plugins.inference import NOTICE
+from ecgfed_plugins.inference.options import Leads, Rate, StandIn, Units, hints_from
 
 SHOWN = 10
 
@@ -19,26 +21,21 @@ def predict(
     out: Annotated[Path, typer.Option(metavar="FILE.csv", help="The table to write.")] = Path(
         "predictions.csv"
     ),
-    rate: Annotated[float | None, typer.Option(min=1, help="In Hz, for files that do not say.")] = None,
-    units: Annotated[str | None, typer.Option(help="mV, uV, V or units a millivolt, likewise.")] = None,
-    leads: Annotated[
-        str | None, typer.Option(metavar="I,II,...", help="The columns' names, likewise.")
-    ] = None,
-    lead: Annotated[
-        str | None, typer.Option(help="Take this where a record lacks the model's one lead.")
-    ] = None,
+    rate: Rate = None,
+    units: Units = None,
+    leads: Leads = None,
+    lead: StandIn = None,
     annotations: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Also write WFDB annotations.")
     ] = None,
 ) -> None:
     """Label new recordings with a run's model."""
     from ecgfed_core import load_model
-    from ecgfed_plugins.dataset.formats import Hints
     from ecgfed_plugins.inference import prediction
     from ecgfed_plugins.inference.prediction import Labelled, Unusable
 
-    hints = Hints(rate, _units(units), tuple(leads.split(",")) if leads else None)
-    prediction.check_replaceable(out)
+    hints = hints_from(rate, units, leads)
+    check_replaceable(out, ",".join(prediction.COLUMNS).encode(), "a table of predictions")
     model = load_model(run)
     classes = model.shape.classes
     if annotations:
@@ -72,10 +69,3 @@ def predict(
     origin = " The model was trained on simulated ECGs." if model.config.dataset.is_simulated() else ""
     console.print(f"{NOTICE}.{origin}", style="yellow")
     console.print(str(out))
-
-
-def _units(text: str | None) -> str | float | None:
-    try:
-        return float(text) if text else None
-    except ValueError:
-        return text

@@ -10,6 +10,7 @@ from pydantic import Field
 from ecgfed_core.errors import EcgfedError
 from ecgfed_core.observer import Observer
 from ecgfed_plugins.dataset.diagnoses import Diagnoses, DiagnosisDataset, Entry, classes_with
+from ecgfed_plugins.dataset.layouts.manifest import has_manifest
 from ecgfed_plugins.dataset.physionet import CHECKSUMS
 
 SINUS_RHYTHM, RBBB, COMPLETE_RBBB = "426783006", "59118001", "713427006"
@@ -34,6 +35,8 @@ class Cinc(DiagnosisDataset):
 
     @classmethod
     def options_for(cls, path: Path) -> dict[str, Any] | None:
+        if has_manifest(path):
+            return None
         headers = (header for layout in LAYOUTS for header in islice(path.glob(f"{layout}/[!.]*.hea"), 5))
         return {"path": str(path)} if any(DX_LINE.search(_text(header)) for header in headers) else None
 

@@ -10,6 +10,7 @@ from ecgfed_core.data.recording import Recording, Source
 from ecgfed_core.errors import EcgfedError, did_you_mean
 from ecgfed_core.observer import Observer
 from ecgfed_plugins.dataset.aami import CLASSES
+from ecgfed_plugins.dataset.layouts.manifest import has_manifest
 from ecgfed_plugins.dataset.physionet import PHYSIONET, Project
 
 # de Chazal et al., 2004. The paced records are in neither half.
@@ -44,8 +45,10 @@ class Mitdb(Dataset):
     def options_for(cls, path: Path) -> dict[str, Any] | None:
         for folder in (path, path / "mitdb"):
             headers = {header.stem for header in folder.glob("[!.]*.hea")}
-            if headers and headers <= set(RECORDS):
-                return {"path": str(folder)}
+            if headers and headers <= set(RECORDS) and not has_manifest(folder):
+                return {"path": str(folder)} | (
+                    {"records": sorted(headers)} if len(headers) < len(RECORDS) else {}
+                )
         return None
 
     def offers(self) -> Collection[Capability]:

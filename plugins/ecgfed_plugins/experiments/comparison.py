@@ -2,14 +2,14 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
 from ecgfed_core import EcgfedError
-from ecgfed_core.runfile import CONFIG, read_toml
+from ecgfed_core.runfile import read_toml
 from ecgfed_core.runfolder import RunFolder, essentials
 from ecgfed_core.storage import write_csv
 from ecgfed_plugins.report.redaction import Redactor
@@ -78,12 +78,21 @@ def find_runs(paths: Iterable[Path]) -> list[RunFolder]:
     """Each path is a run folder, or has run folders at any depth below it."""
     found: dict[Path, RunFolder] = {}
     for path in paths:
-        configs = [path / CONFIG] if (path / CONFIG).exists() else sorted(path.rglob(CONFIG))
-        folders = [RunFolder(config.parent) for config in configs if "run_id" in read_toml(config)]
+        folders = list(_runs_under(path))
         if not folders:
             raise EcgfedError(f"{path} holds no run. Give run folders, or the folder of a sweep.")
         found |= {folder.path.resolve(): folder for folder in folders}
     return list(found.values())
+
+
+def _runs_under(path: Path) -> Iterator[RunFolder]:
+    """It does not look inside a run, whose folds are no further runs."""
+    if RunFolder(path).holds_a_run():
+        yield RunFolder(path)
+    elif path.is_dir():
+        yield from (
+            run for entry in sorted(path.iterdir()) if not entry.is_symlink() for run in _runs_under(entry)
+        )
 
 
 def group_runs(folders: Iterable[RunFolder]) -> list[Group]:
@@ -93,7 +102,10 @@ def group_runs(folders: Iterable[RunFolder]) -> list[Group]:
         config = read_toml(folder.config)
         seed = config.pop("seed")
         both = [essentials(config), essentials(redactor.config(config))]
-        members[json.dumps(both, sort_keys=True)].append((seed, folder.read_metrics()))
+        runs, metrics = members[json.dumps(both, sort_keys=True)], folder.read_metrics()
+        # The same seed with the same result is a copy, and would narrow the spread.
+        if (seed, metrics["test"]) not in ((other, run["test"]) for other, run in runs):
+            runs.append((seed, metrics))
     exact, redacted = ([json.loads(key)[side] for key in members] for side in (0, 1))
     groups = [
         Group(

@@ -11,6 +11,7 @@ from typing import Any
 
 from ecgfed_core import Catalog, EcgfedError, Result, run
 from ecgfed_core.api import check_installed
+from ecgfed_core.catalog import CONTRACTS
 from ecgfed_core.config import RunConfig
 from ecgfed_core.console import terminal
 from ecgfed_core.observer import Observer
@@ -42,7 +43,9 @@ def plan_sweep(
         for values in product(*grid.values()):
             cell = dict(zip(grid, values, strict=True))
             label = "_".join(_words(cell))
-            config = apply_changes(table, f"{origin} at {label}", data, cell | dict(overrides), catalog)
+            config = apply_changes(
+                table, f"{origin} at {label}", data, _with_overrides(table, cell, overrides), catalog
+            )
             check_installed(config.plugins)
             # Named by its settings, so a changed sweep adds runs and never takes an old one for a new.
             digest = hashlib.sha256(
@@ -50,6 +53,29 @@ def plan_sweep(
             ).hexdigest()
             runs.setdefault(digest, (f"{label[:80]}_{digest[:8]}".lstrip("_"), config))
     return dict(runs.values())
+
+
+def _with_overrides(
+    table: Mapping[str, Any], cell: Mapping[str, Any], overrides: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Options set for the file's own plugin are not forced on one that a cell puts in its place."""
+    own = {
+        point: spec.get("name")
+        for point, spec in table.items()
+        if point in CONTRACTS and isinstance(spec, dict)
+    }
+    names = {
+        point: value.get("name", own[point]) if isinstance(value, dict) else value
+        for point, value in cell.items()
+        if point in own
+    }
+    swapped = {point for point, name in names.items() if name != own[point]}
+    shared = {f"{point}.{option}" for point in swapped for option in CONTRACTS[point].model_fields}
+    return dict(cell) | {
+        key: value
+        for key, value in overrides.items()
+        if key in shared or key.partition(".")[0] not in swapped
+    }
 
 
 def _words(cell: Mapping[str, Any]) -> Iterator[str]:

@@ -21,7 +21,7 @@ from ecgfed_core.seeds import stream
 from ecgfed_core.storage import FORMAT, write_json
 
 FALSE_POSITIVE_RATE = 0.01
-RESAMPLES = 500
+RESAMPLES, PERMUTATIONS = 500, 999
 MOST_PER_CLASS, FEWEST_PER_CLASS = 5000, 10
 Flags = NDArray[np.bool_]
 
@@ -58,6 +58,7 @@ def audit(
         "membership_of": config.split.by,
         "false_positive_rate": FALSE_POSITIVE_RATE,
         **attack(scores, member, units, rng),
+        "p_value": permutation_test(scores, member, units, rng),
         "per_class": per_class,
         "privacy": privacy and {key: value for key, value in privacy.items() if key != "sites"},
         "true_positive_rate_ceiling": ceiling,
@@ -77,6 +78,14 @@ def match_by_class(
             chosen += [rng.permutation(side)[:count] for side in sides]
     rows = np.concatenate(chosen)
     return rows, np.isin(rows, members)
+
+
+def permutation_test(scores: NDArray[Any], member: Flags, units: Integers, rng: np.random.Generator) -> float:
+    """How often units picked at random score as high as the members. It holds however few they are."""
+    _, first, unit = np.unique(units, return_index=True, return_inverse=True)
+    means, count = np.bincount(unit, scores) / np.bincount(unit), member[first].sum()
+    chance = [rng.permutation(means)[:count].sum() for _ in range(PERMUTATIONS)]
+    return float((1 + np.sum(chance >= means[member[first]].sum() - 1e-9)) / (1 + PERMUTATIONS))
 
 
 def attack(scores: NDArray[Any], member: Flags, units: Integers, rng: np.random.Generator) -> dict[str, Any]:

@@ -12,14 +12,15 @@ from ecgfed_core.api import check_installed
 from ecgfed_core.config import unmet_needs
 from ecgfed_core.data.examples import Examples
 from ecgfed_core.data.pipeline import load_cohort
+from ecgfed_core.federation.memory import memories
 from ecgfed_core.observer import Observer
 from ecgfed_core.predictions import Predictions
-from ecgfed_core.revisit import fingerprints
 from ecgfed_core.runfile import dataset_for, override
 from ecgfed_core.runfolder import RunFolder
 from ecgfed_core.storage import FORMAT
 from ecgfed_core.validation import assemble, refusal
 from ecgfed_plugins.inference import NOTICE
+from ecgfed_plugins.inference.prediction import with_detector
 
 BEATS_AT_ONCE = 8192
 
@@ -43,6 +44,8 @@ def evaluate(
             )
         table = override(table, key, value)
     config = assemble(table, catalog, "evaluate")
+    if any(unmet_needs(config.segmenter, [config.dataset])) and "segmenter" not in (overrides or {}):
+        config = with_detector(config)
     if problems := [*unmet_needs(config.segmenter, [config.dataset]), *config.class_problems()]:
         raise refusal(str(data), problems)
     if (config.shape.samples, config.shape.peak) != (model.shape.samples, model.shape.peak):
@@ -57,9 +60,13 @@ def evaluate(
         )
         observer.progress("Scoring", start + len(logits[-1]), len(rows))
     notes = [f"{NOTICE}."]
-    if cohort.fingerprint in fingerprints(RunFolder(Path(run))):
-        notes.append("The model was trained on this data, so these scores flatter it.")
+    trained_on = {record for memory in memories(RunFolder(Path(run))) for record in memory.records}
+    if seen := sum(record in trained_on for record in cohort.record_likenesses):
+        notes.append(
+            f"{seen} of these {len(cohort.record_names)} records were in training, so the scores flatter."
+        )
     return {
+        "evaluation_of": Path(run).name,
         "format": FORMAT,
         "classes": model.shape.classes,
         "simulated_data": config.dataset.is_simulated(),

@@ -1,6 +1,6 @@
 """New recordings, labelled with the preprocessing that a run stored."""
 
-import re
+import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ from ecgfed_core.errors import UnusableRecordError
 from ecgfed_core.learning.trained import TrainedModel
 from ecgfed_core.observer import Observer
 from ecgfed_core.predictions import pool_beats
-from ecgfed_core.storage import write_csv
+from ecgfed_core.storage import write_csv, write_file
 from ecgfed_plugins.dataset.aami import CLASSES
 from ecgfed_plugins.dataset.formats import Hints, NeedsOptionError, find_recordings, read_recording
 from ecgfed_plugins.inference import NOTICE
@@ -50,9 +50,43 @@ class Unusable:
     reason: str
 
 
+@dataclass(frozen=True)
+class Read:
+    """`rate` is the record's own, and `length` the samples that were read at it."""
+
+    record: str
+    prepared: Prepared
+    rate: float
+    length: int
+
+
+class Reader:
+    """Cuts new recordings into beats as a model's run did."""
+
+    def __init__(self, model: TrainedModel, hints: Hints | None, lead: str | None) -> None:
+        self.config, self._hints, leads = with_detector(model.config), hints, model.shape.leads
+        self._stand_ins: dict[str, str] = {}
+        for pair in lead.split(",") if lead else ():
+            wanted, _, taken = pair.rpartition("=")
+            own = lead_name(wanted) if wanted else ",".join(leads)
+            if own not in leads:
+                raise EcgfedError(f"--lead {pair}: name one of the model's leads, as in {leads[-1]}={taken}.")
+            self._stand_ins[own] = lead_name(taken)
+
+    def read(self, file: Path, record: str, limit: int | None = None) -> Read | Unusable:
+        try:
+            recording = read_recording(file, self._hints, limit=limit)
+            prepared = prepare(replace(recording, annotations=None, stand_ins=self._stand_ins), self.config)
+        except UnusableRecordError as error:
+            return Unusable(record, str(error))
+        except NeedsOptionError as error:
+            return Unusable(record, f"{error.problem} Give --{error.option}")
+        return Read(record, prepared, recording.rate, recording.signal.shape[1])
+
+
 def predict(
     model: TrainedModel,
-    paths: Iterable[str | Path],
+    paths: str | Path | Iterable[str | Path],
     *,
     hints: Hints | None = None,
     lead: str | None = None,
@@ -60,42 +94,25 @@ def predict(
     observer: Observer | None = None,
 ) -> Iterator[Labelled | Unusable]:
     """An answer for each recording under `paths`. `lead` stands in where a record lacks the model's."""
-    config, observer = _with_detector(model.config), observer or Observer()
-    if lead and len(model.shape.leads) > 1:
-        raise EcgfedError(
-            f"--lead is for a model of one lead, and this one has {len(model.shape.leads)}. Remove it."
-        )
-    files = _name_records([Path(path) for path in paths], skip)
+    observer, reader = observer or Observer(), Reader(model, hints, lead)
+    files = name_records(paths, skip)
     for done, (file, record) in enumerate(files.items(), 1):
-        try:
-            prepared, rate = _prepare_file(file, config, hints, lead)
-        except UnusableRecordError as error:
-            yield Unusable(record, str(error))
-        except NeedsOptionError as error:
-            yield Unusable(record, f"{error.problem}. Give --{error.option}")
-        else:
-            beats = prepared.beats
-            probabilities = model.probabilities(Examples(beats, slice(None), config.model.inputs())).numpy()
-            samples: Integers | None = np.rint(beats.samples * (rate / config.rate)).astype(np.int64)
-            if model.shape.unit == "record":
-                probabilities, samples = (
-                    np.exp(pool_beats(np.log(probabilities + 1e-30), beats.records)),
-                    None,
-                )
-            found = (config.segmenter.name, prepared.found_on)
-            yield Labelled(record, probabilities, samples, rate, prepared.leads, *found, prepared.remarks)
+        read = reader.read(file, record)
+        yield read if isinstance(read, Unusable) else _label(model, read, reader.config.segmenter.name)
         observer.progress("Predicting", done, len(files))
 
 
-def _prepare_file(
-    file: Path, config: RunConfig, hints: Hints | None, lead: str | None
-) -> tuple[Prepared, float]:
-    stand_ins = {config.lead_names[0]: lead_name(lead)} if lead else {}
-    recording = replace(read_recording(file, hints), annotations=None, stand_ins=stand_ins)
-    return prepare(recording, config), recording.rate
+def _label(model: TrainedModel, read: Read, detector: str) -> Labelled:
+    prepared, beats = read.prepared, read.prepared.beats
+    probabilities = model.probabilities(Examples(beats, slice(None), model.config.model.inputs())).numpy()
+    samples: Integers | None = np.rint(beats.samples * (read.rate / model.shape.rate)).astype(np.int64)
+    if model.shape.unit == "record":
+        probabilities, samples = np.exp(pool_beats(np.log(probabilities + 1e-30), beats.records)), None
+    found = (detector, prepared.found_on)
+    return Labelled(read.record, probabilities, samples, read.rate, prepared.leads, *found, prepared.remarks)
 
 
-def _with_detector(config: RunConfig) -> RunConfig:
+def with_detector(config: RunConfig) -> RunConfig:
     """A model trained from annotations gets the default detector, and keeps its window."""
     if ANNOTATIONS in config.segmenter.needs():
         window = config.segmenter.model_dump(include=set(Segmenter.model_fields))
@@ -104,10 +121,10 @@ def _with_detector(config: RunConfig) -> RunConfig:
     return config
 
 
-def _name_records(paths: Sequence[Path], skip: Path | None) -> dict[Path, str]:
+def name_records(paths: str | Path | Iterable[str | Path], skip: Path | None = None) -> dict[Path, str]:
     """Each file by its path below the folder given, or by its whole path where that is not unique."""
     names: dict[Path, str] = {}
-    for path in paths:
+    for path in map(Path, [paths] if isinstance(paths, str | Path) else paths):
         found = [file for file in find_recordings(path) if skip is None or file.resolve() != skip.resolve()]
         if not found:
             raise EcgfedError(
@@ -119,14 +136,6 @@ def _name_records(paths: Sequence[Path], skip: Path | None) -> dict[Path, str]:
             )
     uses = Counter(names.values())
     return {file: name if uses[name] == 1 else str(file) for file, name in names.items()}
-
-
-def check_replaceable(out: Path) -> None:
-    """An earlier table of predictions may be replaced; any other file could be a recording."""
-    if out.exists() and out.stat().st_size:
-        with out.open("rb") as file:
-            if not file.read(100).startswith(",".join(COLUMNS).encode()):
-                raise EcgfedError(f"{out} exists and is not a table of predictions. Choose another --out.")
 
 
 def write_table(out: Path, answers: Iterable[Labelled | Unusable], classes: Sequence[str]) -> None:
@@ -164,16 +173,12 @@ def write_annotations(folder: Path, answer: Labelled, classes: Sequence[str]) ->
     """The AAMI classes' names are WFDB symbols too. A leading comment carries the notice."""
     import wfdb
 
-    *parents, name = (re.sub(r"[^A-Za-z0-9_-]", "_", part) for part in answer.record.split("/"))
-    folder = folder.joinpath(*parents)
-    folder.mkdir(parents=True, exist_ok=True)
     symbols = [classes[label] for label in answer.probabilities.argmax(1)]
-    wfdb.wrann(
-        name,
-        ANNOTATOR,
-        np.r_[1, answer.samples].clip(1),
-        symbol=['"', *symbols],
-        aux_note=[NOTICE, *[""] * len(symbols)],
-        fs=answer.rate,
-        write_dir=str(folder),
-    )
+    # wfdb allows few characters in a name, and records whose names differ only in others must stay apart.
+    with tempfile.TemporaryDirectory() as scratch:
+        samples, notes = np.r_[1, answer.samples].clip(1), [NOTICE, *[""] * len(symbols)]
+        wfdb.wrann(
+            "r", ANNOTATOR, samples, ['"', *symbols], aux_note=notes, fs=answer.rate, write_dir=scratch
+        )
+        name = Path(f"{answer.record}.{ANNOTATOR}")
+        write_file(folder / name.relative_to(name.anchor), Path(scratch, f"r.{ANNOTATOR}").read_bytes())

@@ -111,7 +111,7 @@ class DpSgd(Guard):
     def _draw(self, entropy: Entropy) -> Integers:
         """A Poisson sample of the units. Every use of the data starts here, so it is counted here."""
         self.ledger["steps"] += 1
-        return np.flatnonzero(entropy.uniform(len(self._lengths)) < self._rate)
+        return entropy.subset(len(self._lengths), self._rate)
 
     def _beats_of(self, units: Integers, entropy: Entropy) -> Integers:
         """`_group` beats of each unit in a row, drawn with replacement."""

@@ -21,6 +21,16 @@ class Entropy:
         """In [0, 1)."""
         return self.integers(count).astype(np.float64) * 2.0**-53
 
+    def subset(self, count: int, rate: float) -> NDArray[np.int64]:
+        """Each of `range(count)` with probability `rate`. Drawing the gaps spares a number for each."""
+        if rate == 1:
+            return np.arange(count)
+        places = np.array([-1.0])
+        while places[-1] < count:
+            gaps = 1 + np.floor(np.log1p(-self.uniform(int(count * rate) + 16)) / math.log1p(-rate))
+            places = np.concatenate([places, places[-1] + gaps.cumsum()])
+        return places[(places >= 0) & (places < count)].astype(np.int64)
+
     def normal(self, count: int, device: torch.device | str = "cpu") -> Tensor:
         """Box and Muller's transform. The radius is found in float64, so that the tails reach 8.5."""
         radii, turns = torch.from_numpy(self.uniform(count + count % 2)).to(device).view(2, -1)

@@ -5,7 +5,15 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 
 from ecgfed_core.config import RunConfig
-from ecgfed_core.contracts import BATCH_STATISTICS, WHOLE_RECORD, Capability, Guard, Plan, Privacy
+from ecgfed_core.contracts import (
+    BATCH_STATISTICS,
+    EXACT_COUNTS,
+    WHOLE_RECORD,
+    Capability,
+    Guard,
+    Plan,
+    Privacy,
+)
 
 # Noise falls with epsilon times the number of units, and sites' noises add in quadrature.
 # Below this much of that product, spectral_mlp does little better than chance on simulated patients.
@@ -31,7 +39,7 @@ class Opacus(Privacy):
     repeatable_noise: bool = Field(False, description="Draw noise from the seed. This voids the guarantee.")
 
     def rules_out(self) -> Collection[Capability]:
-        return {BATCH_STATISTICS, WHOLE_RECORD} if self.unit == "beat" else {BATCH_STATISTICS}
+        return {BATCH_STATISTICS, EXACT_COUNTS} | ({WHOLE_RECORD} if self.unit == "beat" else set())
 
     def problems(self, config: RunConfig) -> Iterable[str]:
         if self.unit == "patient" and config.split.by == "beat":
@@ -40,7 +48,7 @@ class Opacus(Privacy):
                 'patients. Set split.by = "patient", or privacy.unit = "beat".'
             )
         if config.split.folds and config.split.fold is None:
-            yield "each fold would spend the budget again, and expose the others' data. Remove split.folds."
+            yield 'each fold would spend the budget again. Set split.folds = "none".'
 
     def notes(self, config: RunConfig) -> Iterable[str]:
         if self.repeatable_noise:
@@ -48,7 +56,7 @@ class Opacus(Privacy):
         elif self.unit == "beat":
             yield "An epsilon per beat does not protect a patient, who has many beats."
         if config.init_from:
-            yield f"Epsilon does not cover the data that {config.init_from} was trained on."
+            yield "Epsilon does not cover the data that the initial model was trained on."
 
     def doubts(self, sizes: Sequence[int]) -> Iterable[str]:
         if sum(sizes) * self.epsilon / sqrt(len(sizes)) < LEAST_SIGNAL:

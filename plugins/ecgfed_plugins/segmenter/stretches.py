@@ -7,7 +7,7 @@ import numpy as np
 from ecgfed_core.contracts import WHOLE_RECORD
 from ecgfed_core.data.recording import Floats, Integers
 
-ADAPTIVE = {WHOLE_RECORD: 'Its thresholds adapt to other beats of the record; use segmenter = "annotation".'}
+ADAPTIVE = {WHOLE_RECORD: 'Use annotated beats, or set privacy.unit = "patient" and split.by = "patient".'}
 
 SHORTEST_SECONDS = 1
 # Read on each side of a stretch, so that thresholds have settled where it starts.

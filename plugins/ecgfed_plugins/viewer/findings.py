@@ -98,7 +98,7 @@ class Examiner:
 def _draw(reading: Reading, peaks: Integers | None, config: RunConfig) -> Drawing:
     recording, marks = reading.recording, reading.marks
     held = dict(zip(recording.leads, recording.signal, strict=True))
-    faults = {name: fault for name, lead in held.items() if (fault := lead_fault(lead))}
+    faults = {name: fault for name, lead in held.items() if (fault := lead_fault(lead, recording.rate))}
     filtered, filtered_rate, gaps = {}, min(recording.rate, config.rate), np.zeros((0, 2), np.int64)
     if sound := [name for name in dict.fromkeys([*config.lead_names, *held]) if name in held.keys() - faults]:
         usable, gaps = usable_leads(recording, sound, config.rate)

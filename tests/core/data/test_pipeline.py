@@ -97,8 +97,11 @@ def test_an_edited_plugin_misses_the_cache(shelf, monkeypatch):
 
 def test_a_run_is_not_resumed_on_changed_data(shelf):
     run = TINY | {"dataset": "shelf", "split": {"by": "beat"}}
-    (train(run, out="run", plugins=shelf.hooks).folder / "metrics.json").unlink()
+    folder = train(run, out="run", plugins=shelf.hooks).folder
     shelf.records["one"] = sample_recording(3)
+    with pytest.raises(EcgfedError, match="has changed since"):
+        train(run, out="run", plugins=shelf.hooks, resume=True)
+    (folder / "metrics.json").unlink()
     with pytest.raises(EcgfedError, match="changed since the run began"):
         train(run, out="run", plugins=shelf.hooks, resume=True)
 
@@ -146,3 +149,10 @@ def test_unlabelled_beats_give_rhythm_but_no_examples(shelf):
 def test_no_beats_at_all_is_an_error(shelf):
     with pytest.raises(EcgfedError, match=r"gave no beats.*no lead V9.*it has II, V1"):
         shelf.load(leads=["V9"])
+
+
+def test_one_class_is_not_a_task(shelf):
+    with pytest.raises(EcgfedError, match="all of one class"):
+        train(
+            TINY | {"dataset": "shelf", "split": {"by": "beat"}, "classes": ["a", "z"]}, plugins=shelf.hooks
+        )

@@ -52,9 +52,9 @@ def test_a_short_gap_is_bridged():
     assert prepared.remarks == []
 
 
-@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("value", [np.nan, np.inf, 0.3])
 def test_beats_beside_a_long_gap_are_dropped_and_the_rest_unharmed(value):
-    prepared = prepare(spoilt(value, slice(3000, 4000)), CONFIG)
+    prepared = prepare(spoilt(value, slice(2880, 3960)), CONFIG)
     kept = np.isin(BEATS.samples, prepared.beats.samples)
     assert not kept[(BEATS.samples > 2800) & (BEATS.samples < 4100)].any() and kept.sum() >= len(kept) - 6
     np.testing.assert_array_equal(prepared.beats.signal, BEATS.signal[kept])
@@ -67,6 +67,7 @@ def test_beats_beside_a_long_gap_are_dropped_and_the_rest_unharmed(value):
         (spoilt(0.3, slice(None)), "flat lead"),
         (spoilt(5, slice(2000)), "railed lead"),
         (spoilt(np.linspace(-60, 60, 7200), slice(None)), "swamped lead"),
+        (spoilt(0.3, slice(2000, None)), "mostly missing lead"),
         (spoilt(np.nan, slice(5000)), "mostly missing lead"),
         (replace(CLEAN, signal=CLEAN.signal[:, :400]), "too short"),
         (replace(CLEAN, signal=CLEAN.signal[:, :0]), "too short"),
@@ -102,4 +103,14 @@ def test_the_exports_judged_unacceptable_are_those_with_a_faulty_lead(real_data)
     signals = {
         path.stem: np.loadtxt(path, "f4", delimiter=",")[:, 1:].T / 200 for path in folder.glob("*.txt")
     }
-    assert {name for name, leads in signals.items() if any(map(lead_fault, leads))} == {"1002603", "1003574"}
+    assert {name for name, leads in signals.items() if any(lead_fault(lead, 500) for lead in leads)} == {
+        "1002603",
+        "1003574",
+    }
+
+
+@pytest.mark.parametrize("segmenter", ["qrs", "hamilton"])
+def test_noise_on_the_models_leads_is_refused_whatever_the_detector_finds(segmenter):
+    noisy = replace(spoilt(np.random.default_rng(0).normal(0, 0.3, 7200), slice(None)), annotations=None)
+    with pytest.raises(UnusableRecordError, match="noise"):
+        prepare(noisy, load_config({"segmenter": segmenter}))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from ecgfed_plugins.experiments.membership import attack, audit, match_by_class
+from ecgfed_plugins.experiments.membership import attack, audit, match_by_class, permutation_test
 from tests.support import TINY, train
 
 # So noisy that only learning beats by heart lowers the loss.
@@ -56,3 +56,11 @@ def test_members_and_others_are_matched_by_class():
         np.bincount(labels[rows[member]]).tolist() == np.bincount(labels[rows[~member]]).tolist() == [100, 20]
     )
     assert rows[member].max() < 570 <= rows[~member].min()
+
+
+def test_few_patients_seldom_pass_for_a_leak():
+    rng, patients = np.random.default_rng(0), np.arange(400) // 50
+    p_values = [
+        permutation_test(rng.normal(size=8)[patients], patients < 5, patients, rng) for _ in range(40)
+    ]
+    assert min(p_values) > 0.01 and 0.35 < np.mean(p_values) < 0.65

@@ -54,3 +54,11 @@ def test_the_page_shows_the_trade_off_and_no_path(cli, finished):
 def test_a_folder_without_runs_is_named(cli):
     code, output = cli("compare", "nowhere")
     assert code == 1 and "nowhere holds no run" in output
+
+
+def test_folds_and_copies_are_not_further_runs(cli):
+    for name in "ab":
+        train(TINY, {"rounds": 1, "split.folds": 2}, out=f"all/{name}")
+    cli("compare", "all")
+    with Path("all/compare.csv").open() as file:
+        assert [row["seeds"] for row in csv.DictReader(file)] == ["0"]

@@ -12,7 +12,7 @@ def test_its_scores_are_those_of_predicts_labels(cli, record_run, strangers, sav
     for number, recording in enumerate(strangers(15, task="diagnosis")):
         save_wfdb(f"ecgs/{CLASSES[recording.label].lower()}/p{number}/ecg", recording)
     save_wfdb("ecgs/other/p99/ecg", recording)
-    code, output = cli("evaluate", record_run, "ecgs", "--set", "segmenter=qrs", "--out", "scores.json")
+    code, output = cli("evaluate", record_run, "ecgs", "--out", "scores.json")
     assert code == 0 and "95% intervals over 15 patients" in output and "not a medical device" in output
     cli("predict", record_run, "ecgs", "--out", "out.csv")
     rows = pd.read_csv("out.csv").query("not record.str.startswith('other')")

@@ -85,3 +85,22 @@ def test_a_model_needs_neither_its_data_nor_its_sites(cli, strangers, save_wfdb)
         shutil.rmtree(gone)
     save_wfdb("new", recording)
     assert cli("predict", folder, "new.hea", "--out", "out.csv")[0] == 0 and len(table()) > 10
+
+
+def test_no_command_writes_over_a_runs_files(cli, beat_run):
+    for command in (["export", beat_run], ["evaluate", beat_run, "simulated"]):
+        for name in ("metrics.json", "model.safetensors"):
+            before = (beat_run / name).read_bytes()
+            assert (
+                cli(*command, "--out", beat_run / name)[0] == 1 and (beat_run / name).read_bytes() == before
+            )
+
+
+def test_annotations_keep_each_records_own_name(cli, beat_run, strangers):
+    Path("ecgs").mkdir()
+    for name, recording in zip(("张三", "李四"), strangers(2, seconds=10), strict=True):
+        np.savetxt(f"ecgs/{name}.csv", recording.signal[0], header="V5 (mV)", comments="")
+    assert (
+        cli("predict", beat_run, "ecgs", "--rate", 360, "--lead", "II=V5", "--annotations", "marks")[0] == 0
+    )
+    assert {path.name for path in Path("marks").iterdir()} == {"张三.ecgfed", "李四.ecgfed"}

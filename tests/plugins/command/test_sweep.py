@@ -69,3 +69,8 @@ def test_the_tradeoff_covers_each_protection():
     runs = plan_sweep(EXAMPLES / "privacy_tradeoff.toml", None, {}, Catalog()).values()
     kinds = {(getattr(run.privacy, "epsilon", None), run.transport[0].name) for run in runs}
     assert kinds >= {(None, "rsa4096"), (0.5, "rsa4096"), (8, "rsa4096"), (None, "tenseal"), (1, "tenseal")}
+
+
+def test_set_reaches_only_the_cells_that_keep_its_plugin():
+    runs = plan_sweep(EXAMPLES / "privacy_tradeoff.toml", None, {"privacy.epsilon": 3, "seed": 0}, Catalog())
+    assert [getattr(run.privacy, "epsilon", None) for run in runs.values()] == [3, None, None, 3]

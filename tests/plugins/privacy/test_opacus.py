@@ -14,9 +14,12 @@ from benchmarks import faults
 from ecgfed_core import EcgfedError, api, load_config, load_model
 from ecgfed_core.contracts import Lesson, Plan
 from ecgfed_core.data.examples import Examples
+from ecgfed_core.data.pipeline import load_cohort
+from ecgfed_core.data.split import deal_sites
 from ecgfed_core.federation.link import Link
 from ecgfed_core.federation.memory import MEMORY, Memory
 from ecgfed_core.federation.messages import Report
+from ecgfed_core.observer import Observer
 from ecgfed_core.testing import PrivacySuite
 from ecgfed_core.testing.samples import sample_cohort
 from ecgfed_plugins.privacy.accounting import epsilon_of, noise_for
@@ -135,7 +138,8 @@ def check_accounts(result, budget=2.0):
 
 
 def test_a_run_spends_its_budget_and_releases_no_training_statistics():
-    first, second = train(PRIVATE), train(PRIVATE)
+    by_beat = {"split": {"by": "beat", "validation": 0.3}}
+    first, second = (train(PRIVATE, by_beat) for _ in range(2))
     check_accounts(first)
     assert first.metrics["privacy"]["epsilon"] > 1.99 and first.metrics["privacy"]["guaranteed"]
     assert model_bytes(first) != model_bytes(second)
@@ -145,7 +149,7 @@ def test_a_run_spends_its_budget_and_releases_no_training_statistics():
     rows = history(first, "site-0")
     assert [(row["train_loss"], row["epsilon_unit"]) for row in rows] == [("", "beat")] * 3
     # The first probe is of the initial model, so it would differ if it read the training beats.
-    plain = train(PRIVATE, {"privacy": "none"})
+    plain = train(PRIVATE, by_beat | {"privacy": "none"})
     assert rows[0]["skill"] and rows[0]["skill"] != history(plain, "site-0")[0]["skill"]
 
 
@@ -240,3 +244,45 @@ def test_shuffled_labels_are_still_caught(transport):
     result = train(Path(__file__).parents[3] / "examples/dp_eps1.toml", changes, plugins=[faults])
     suspended = {name: site["suspended_rounds"] for name, site in result.metrics["sites"].items()}
     assert suspended.pop("site-1")[0] <= 4 and not any(suspended.values())
+
+
+@pytest.mark.parametrize("rate", [0.002, 0.3, 1.0])
+def test_a_subset_takes_each_unit_independently(rate):
+    entropy, taken = Entropy(bytes(32)), np.zeros((3000, 50), bool)
+    for row in taken:
+        row[entropy.subset(50, rate)] = True
+    np.testing.assert_allclose(taken.mean(0), rate, atol=4 * np.sqrt(rate * (1 - rate) / 3000))
+    assert taken.sum(1).var() == pytest.approx(50 * rate * (1 - rate), rel=0.2)
+
+
+@pytest.mark.parametrize("rolled_back", [False, True])
+def test_a_lost_or_older_ledger_stops_the_run(rolled_back):
+    path, copies = Path("run/sites/site-0") / MEMORY, {}
+
+    class Stop(Observer):
+        def round_started(self, number, *_):
+            copies[number] = path.read_bytes()
+            if number == 3:
+                raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(PRIVATE, out="run", observer=Stop())
+    path.write_bytes(copies[2]) if rolled_back else path.unlink()
+    with pytest.raises(EcgfedError, match="missing or older"):
+        train(PRIVATE, out="run", resume=True)
+
+
+def test_the_test_set_is_not_stratified_by_private_labels():
+    config = load_config(
+        {"dataset": {"task": "diagnosis", "patients": 60, "seconds": 3}, "privacy": "opacus"}
+    )
+    cohort = load_cohort(config, Observer())
+    relabelled = replace(cohort, labels=cohort.records % 3)
+    np.testing.assert_array_equal(*(deal_sites(own, config)["site-0"].test for own in (cohort, relabelled)))
+
+
+def test_one_validation_patient_is_no_evidence_against_a_site(listener):
+    result = train(PRIVATE, observer=listener)
+    assert {row["skill"] for row in history(result)} == {""} and "none can be suspended" in str(
+        listener.notes
+    )

@@ -137,7 +137,7 @@ def test_a_large_run_stays_small_and_marks_suspensions(finished, sites, classes,
         for n in range(1, rounds + 1)
         for name in [*names, "all"]
     ]
-    write_history(folder.history, rows)
+    write_history(folder.history, 0, rows, [])
     write_report(folder, folder.path / "report.html")
     html, figures = read(folder.path)
     assert (folder.path / "report.html").stat().st_size < 2e6

@@ -133,14 +133,15 @@ def test_a_round_left_with_two_sites_is_skipped():
     away = {"name": "faulty", "fault": "away", "first": 2, "last": 2, "workers": 1}
     result = train(ENCRYPTED, {"runtime": away, "rounds": 2}, plugins=[faults])
     assert [row["status"] for row in history(result, "all")] == ["combined", "skipped"]
+    assert "1 of 2 rounds left the model" in str(result.metrics["notes"])
     assert model_bytes(result) == model_bytes(train(ENCRYPTED, {"rounds": 1}))
 
 
 def test_it_resumes_to_the_same_weights(monkeypatch):
     save = Server._save
 
-    def crashing(server):
-        save(server)
+    def crashing(server, settled):
+        save(server, settled)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -153,9 +154,9 @@ def test_it_resumes_to_the_same_weights(monkeypatch):
 
 def test_shuffled_labels_are_still_caught():
     runtime = {"name": "faulty", "fault": "shuffled", "workers": 1}
-    changes = {"rounds": 3, "transport": ENCRYPTED["transport"], "runtime": runtime}
+    changes = {"rounds": 4, "transport": ENCRYPTED["transport"], "runtime": runtime}
     result = train("quickstart", changes, plugins=[faults])
-    assert [site["suspended_rounds"] for site in result.metrics["sites"].values()] == [[], [3], [], [], []]
+    assert [site["suspended_rounds"] for site in result.metrics["sites"].values()] == [[], [3, 4], [], [], []]
 
 
 @pytest.mark.parametrize(
@@ -174,3 +175,16 @@ def test_an_unsafe_run_is_refused(change, message):
 def test_unsealed_ciphertexts_are_announced():
     assert "share the secret key" in str(load_config(TINY, overrides={"transport": "tenseal"}).notes())
     assert "share the secret key" not in str(load_config(ENCRYPTED).notes())
+
+
+def test_a_suspension_leaves_enough_sites_to_sum():
+    runtime = {"name": "faulty", "fault": "swapped", "first": 4, "workers": 1}
+    changes = {
+        "rounds": 6,
+        "transport": ENCRYPTED["transport"],
+        "runtime": runtime,
+        "aggregator.fraction": 0.6,
+    }
+    result = train("quickstart", changes | {"report": False}, plugins=[faults])
+    assert result.metrics["sites"]["site-1"]["suspended_rounds"] == [4, 5, 6]
+    assert [row["reason"] for row in history(result, "all")][4:] == ["3 site(s)"] * 2

@@ -97,6 +97,7 @@ def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
         raise EcgfedError(f"{folder} cannot be listed: {error.strerror}. Allow it, or move it out.") from None
     for entry in entries:
         if entry.is_dir():
-            yield from _walk(entry, above | {real})
+            if not (entry / "config.toml").exists():  # A run's own tables are no recordings.
+                yield from _walk(entry, above | {real})
         elif not _PAPERWORK.fullmatch(entry.name):
             yield entry

@@ -47,7 +47,8 @@ def to_millivolts(path: Path, stored: Stored, rate: float, units: str | float | 
         raise NeedsOptionError(
             path, "units", f"would swing by {swing:.3g} mV, where an ECG swings by about 1"
         )
-    return np.divide(stored.signal, scales[:, None], out=stored.signal, dtype=np.float32)
+    np.divide(stored.signal, scales[:, None], out=stored.signal, dtype=np.float32)
+    return stored.signal
 
 
 def _swings(signal: Floats, rate: float) -> Floats:

@@ -109,3 +109,8 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
             raise EcgfedError(
                 f"{path}, line {header.line + reader.line_num}: {error}. Check its quotes."
             ) from None
+
+
+def has_manifest(folder: Path) -> bool:
+    """Whether the user has said what a folder holds, which outranks whatever it looks like."""
+    return folder.is_dir() and find_manifest(folder) is not None
