@@ -5,18 +5,48 @@ import typer
 
 from ecgfed_core.cli.options import FinishedRun
 from ecgfed_core.console import showing_progress, terminal
+from ecgfed_plugins.explanation import CASES_PER_CLASS
+from ecgfed_plugins.inference.options import Leads, Rate, StandIn, Units, hints_from
 
 
 def explain(
     run: FinishedRun,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where to draw; else RUN/explanations.")
+    path: Annotated[
+        Path | None, typer.Argument(help="A new recording or a folder of them; else the run's test data.")
     ] = None,
+    explainer: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Else the run's own, or the first that suits.")
+    ] = None,
+    site: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Take this site's last local model and test data.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where to write; else RUN/explanations.")
+    ] = None,
+    per_class: Annotated[
+        int, typer.Option(min=1, help="The most beats or records measured for each class.")
+    ] = CASES_PER_CLASS,
+    rate: Rate = None,
+    units: Units = None,
+    leads: Leads = None,
+    lead: StandIn = None,
 ) -> None:
-    """Draw where the model looked, on test beats of each class."""
-    from ecgfed_plugins.explainer.figures import explain_run
+    """Draw where the model looked, and measure whether that is why it decided."""
+    from ecgfed_plugins.explanation.explaining import explain_run
 
     with showing_progress() as observer:
-        paths = explain_run(run, out, observer=observer)
-    for path in paths:
-        terminal().print(str(path))
+        explanation = explain_run(
+            run,
+            path,
+            explainer=explainer,
+            site=site,
+            out=out,
+            per_class=per_class,
+            hints=hints_from(rate, units, leads),
+            lead=lead,
+            observer=observer,
+        )
+    console = terminal()
+    console.print(explanation.summary)
+    for file in (*explanation.pictures, explanation.json, explanation.page):
+        console.print(str(file))
