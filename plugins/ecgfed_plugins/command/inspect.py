@@ -5,16 +5,15 @@ import typer
 
 from ecgfed_core.console import showing_progress, terminal
 from ecgfed_core.runfile import parse_overrides
+from ecgfed_plugins.inference.options import Leads, Rate, Units, hints_from
 
 
 def inspect(
     path: Annotated[Path, typer.Argument(help="A recording, a folder of them, or a manifest.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")] = Path("inspection"),
-    rate: Annotated[float | None, typer.Option(min=1, help="In Hz, for files that do not say.")] = None,
-    units: Annotated[str | None, typer.Option(help="mV, uV, V or units a millivolt, likewise.")] = None,
-    leads: Annotated[
-        str | None, typer.Option(metavar="I,II,...", help="The columns' names, likewise.")
-    ] = None,
+    rate: Rate = None,
+    units: Units = None,
+    leads: Leads = None,
     overrides: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Change a key, as in segmenter.threshold=0.4."),
@@ -23,10 +22,8 @@ def inspect(
     """Check recordings before training: faults, traces and beats."""
     from ecgfed_core.data.pipeline import summarise_remarks
     from ecgfed_plugins import viewer
-    from ecgfed_plugins.dataset.formats import Hints
 
-    scale = parse_overrides([f"units={units}"])["units"] if units else None
-    hints = Hints(rate, scale, leads.split(",") if leads else None)
+    hints = hints_from(rate, units, leads)
     with showing_progress() as observer:
         rows = viewer.inspect(
             path, out, hints=hints, overrides=parse_overrides(overrides or []), observer=observer

@@ -107,7 +107,7 @@ def test_a_missing_hub_or_network_matters_only_when_pretrained(monkeypatch):
         raise ConnectionError
 
     for download, message in (
-        (None, r"ecgfed\[pretrained\]"),
+        (None, "pip install huggingface_hub"),
         (offline, r"Could not download.*model\.weights"),
     ):
         use_hub(monkeypatch, download)
