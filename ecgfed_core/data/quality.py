@@ -14,8 +14,9 @@ RAILED_SHARE = 0.2
 # No heart gives this many millivolts, and an electrode that shifts does so only for a moment.
 LARGEST_WAVE, SWAMPED_SHARE = 20.0, 0.02
 # A correlation. Windows of noise, lined up on their peaks, stay under it.
-LEAST_LIKENESS = 0.5
-SAMPLES_JUDGED, BEATS_JUDGED = 1_000_000, 1000
+LEAST_LIKENESS = 0.6
+NEIGHBOURS = 2
+SAMPLES_JUDGED, BEATS_JUDGED = 1_000_000, 500
 
 
 def lead_fault(lead: Floats, rate: float) -> str | None:
@@ -35,12 +36,17 @@ def lead_fault(lead: Floats, rate: float) -> str | None:
 
 
 def looks_like_noise(windows: Floats) -> bool:
-    """Whether not even a quarter of these (beats, leads, samples) windows resemble their median."""
-    sample = windows[:: -(-len(windows) // BEATS_JUDGED)]
-    sample = (sample - sample.mean(2, keepdims=True)).reshape(len(sample), -1)
-    middle = np.median(sample, 0)
-    likeness = (sample * middle).sum(1) / (np.linalg.norm(sample, axis=1) * np.linalg.norm(middle) + 1e-12)
-    return bool(np.quantile(likeness, 0.75) < LEAST_LIKENESS)
+    """Whether under a quarter of these (beats, leads, samples) windows resemble one of the next few.
+
+    Not the median beat: in bigeminy, that resembles neither kind.
+    """
+    if len(windows) <= NEIGHBOURS:
+        return False
+    firsts = np.arange(0, len(windows) - NEIGHBOURS, -(-len(windows) // BEATS_JUDGED))
+    runs = windows[firsts[:, None] + np.arange(1 + NEIGHBOURS)]
+    runs = (runs - runs.mean(3, keepdims=True)).reshape(*runs.shape[:2], -1)
+    runs /= np.linalg.norm(runs, axis=2, keepdims=True) + 1e-12
+    return bool(np.quantile((runs[:, :1] * runs[:, 1:]).sum(2).max(1), 0.75) < LEAST_LIKENESS)
 
 
 def _missing(lead: Floats, rate: float) -> NDArray[np.bool_]:

@@ -7,7 +7,7 @@ from scipy.interpolate import CubicSpline
 from ecgfed_core import load_config
 from ecgfed_core.data.leads import STANDARD_LEADS, pick_leads
 from ecgfed_core.data.prepare import prepare
-from ecgfed_core.data.quality import lead_fault
+from ecgfed_core.data.quality import lead_fault, looks_like_noise
 from ecgfed_core.data.recording import Annotations
 from ecgfed_core.errors import UnusableRecordError
 from ecgfed_core.testing.samples import sample_recording
@@ -114,3 +114,8 @@ def test_noise_on_the_models_leads_is_refused_whatever_the_detector_finds(segmen
     noisy = replace(spoilt(np.random.default_rng(0).normal(0, 0.3, 7200), slice(None)), annotations=None)
     with pytest.raises(UnusableRecordError, match="noise"):
         prepare(noisy, load_config({"segmenter": segmenter}))
+
+
+def test_bigeminy_is_not_noise():
+    beat = BEATS.signal[0]
+    assert not looks_like_noise(np.stack([beat, -np.roll(beat, 30)] * 5))
