@@ -96,7 +96,8 @@ class Registry:
             key = next(iter(local), "runs")
             raise EcgfedError(f"{REGISTRY}: '{key}' is out of place. Put each run under [runs.NAME].")
         base = merge({}, bundled["defaults"]) | {FALLBACKS: bundled[FALLBACKS]}
-        return cls(merge(base, defaults), bundled["runs"] | runs)
+        changed = {key: value for key, value in defaults.items() if value != bundled["defaults"].get(key)}
+        return cls(merge(base, changed), bundled["runs"] | runs)
 
     def expand(self, table: Table, origin: str) -> Table:
         chain, names = [table], list[str]()

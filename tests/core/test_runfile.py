@@ -203,3 +203,8 @@ def test_a_manifest_outranks_what_a_folder_looks_like():
     }
     Path("ecgs/manifest.csv").write_text("path,patient,label\n100.hea,a,Sick\n")
     assert dataset_for("ecgs", CATALOG)["name"] == "folder"
+
+
+def test_the_checkout_is_a_working_folder_like_any_other(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    assert load_config("quickstart", data="ptbxl").segmenter.name == "qrs"
