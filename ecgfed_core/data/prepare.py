@@ -62,7 +62,7 @@ def prepare(recording: Recording, config: RunConfig) -> Prepared:
     if not len(beats.samples):
         raise UnusableRecordError("no beats")
     if not marks and looks_like_noise(beats.signal):
-        raise UnusableRecordError("noise", "its beats do not resemble each other")
+        raise UnusableRecordError("noise", "its beats are neither steep nor alike")
     counted = has_window(missed.samples, *window, cleaned.shape[1]) | pad
     return Prepared(beats, peaks, missed.labels[counted], leads, segmenter.leads_used(recording), remarks)
 

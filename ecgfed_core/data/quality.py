@@ -15,6 +15,8 @@ RAILED_SHARE = 0.2
 LARGEST_WAVE, SWAMPED_SHARE = 20.0, 0.02
 # A correlation. Windows of noise, lined up on their peaks, stay under it.
 LEAST_LIKENESS = 0.6
+# The 98th percentile of the slope over its median, which is 3.5 for Gaussian noise.
+LEAST_STEEPNESS = 4.5
 NEIGHBOURS = 2
 SAMPLES_JUDGED, BEATS_JUDGED = 1_000_000, 500
 
@@ -36,14 +38,17 @@ def lead_fault(lead: Floats, rate: float) -> str | None:
 
 
 def looks_like_noise(windows: Floats) -> bool:
-    """Whether under a quarter of these (beats, leads, samples) windows resemble one of the next few.
+    """Whether (beats, leads, samples) windows neither hold steep complexes nor resemble their neighbours.
 
-    Not the median beat: in bigeminy, that resembles neither kind.
+    Real rhythms fail one test or the other: fibrillation is unalike, and a wide tachycardia is not steep.
     """
     if len(windows) <= NEIGHBOURS:
         return False
     firsts = np.arange(0, len(windows) - NEIGHBOURS, -(-len(windows) // BEATS_JUDGED))
     runs = windows[firsts[:, None] + np.arange(1 + NEIGHBOURS)]
+    typical, steep = np.quantile(np.abs(np.diff(runs[:, 0])), [0.5, 0.98], axis=(0, 2))
+    if np.median(steep / (typical + 1e-12)) > LEAST_STEEPNESS:
+        return False
     runs = (runs - runs.mean(3, keepdims=True)).reshape(*runs.shape[:2], -1)
     runs /= np.linalg.norm(runs, axis=2, keepdims=True) + 1e-12
     return bool(np.quantile((runs[:, :1] * runs[:, 1:]).sum(2).max(1), 0.75) < LEAST_LIKENESS)

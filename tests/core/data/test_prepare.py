@@ -119,3 +119,15 @@ def test_noise_on_the_models_leads_is_refused_whatever_the_detector_finds(segmen
 def test_bigeminy_is_not_noise():
     beat = BEATS.signal[0]
     assert not looks_like_noise(np.stack([beat, -np.roll(beat, 30)] * 5))
+
+
+@pytest.mark.parametrize("name", ["00547_lr", "JS00001", "JS00383", "JS01019"])
+def test_irregular_rhythms_are_not_noise(real_data, name):
+    assert (
+        len(
+            prepare(
+                read_recording(next(real_data.rglob(f"{name}.hea"))), load_config({"segmenter": "qrs"})
+            ).peaks
+        )
+        > 8
+    )
