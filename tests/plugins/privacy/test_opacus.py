@@ -241,7 +241,8 @@ def test_shuffled_labels_are_still_caught(transport):
         "transport": transport,
         "runtime": {"name": "faulty", "fault": "shuffled", "workers": 1},
     }
-    result = train(Path(__file__).parents[3] / "examples/dp_eps1.toml", changes, plugins=[faults])
+    seeded = {"privacy.repeatable_noise": True, "report": False}
+    result = train(Path(__file__).parents[3] / "examples/dp_eps1.toml", changes | seeded, plugins=[faults])
     suspended = {name: site["suspended_rounds"] for name, site in result.metrics["sites"].items()}
     assert suspended.pop("site-1")[0] <= 4 and not any(suspended.values())
 
