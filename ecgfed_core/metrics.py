@@ -12,6 +12,9 @@ from ecgfed_core.data.recording import Floats, Integers
 # Scores are binned by log-odds, which stay apart where probabilities crowd against 0 and 1.
 BINS = 640
 LOG_ODDS_RANGE = 20.0
+# The keys of the fractions that `scores_of` gives.
+OVERALL_SCORES = ("accuracy", "balanced_accuracy", "macro_f1", "weighted_f1", "g_mean")
+CLASS_SCORES = ("recall", "precision", "specificity", "f1", "auroc")
 
 
 class Tally(Options):

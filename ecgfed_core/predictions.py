@@ -10,14 +10,12 @@ import numpy as np
 from ecgfed_core.contracts import Shape
 from ecgfed_core.data.cohort import Cohort
 from ecgfed_core.data.recording import Floats, Integers
-from ecgfed_core.metrics import Tally, cells_of, scores_of, unfold_cells
+from ecgfed_core.metrics import CLASS_SCORES, OVERALL_SCORES, Tally, cells_of, scores_of, unfold_cells
 from ecgfed_core.seeds import stream
 from ecgfed_core.storage import load_arrays, save_arrays
 
 PREDICTIONS = "test.safetensors"
 RESAMPLES = 500
-_OVERALL = ("accuracy", "balanced_accuracy", "macro_f1", "weighted_f1", "g_mean")
-_PER_CLASS = ("recall", "precision", "specificity", "f1", "auroc")
 
 
 def pool_beats(logits: Floats, records: Integers) -> Floats:
@@ -102,10 +100,10 @@ class Predictions:
             weights = np.bincount(rng.integers(count, size=count), minlength=count)[owners] * repeats
             draws.append(scores_of(*unfold_cells(cells, len(classes), weights), classes))
         per_class = {
-            name: {key: _middle([draw["per_class"][name][key] for draw in draws]) for key in _PER_CLASS}
+            name: {key: _middle([draw["per_class"][name][key] for draw in draws]) for key in CLASS_SCORES}
             for name in classes
         }
-        overall = {key: _middle([draw[key] for draw in draws]) for key in _OVERALL}
+        overall = {key: _middle([draw[key] for draw in draws]) for key in OVERALL_SCORES}
         return {"level": 0.95, "patients": count, **overall, "per_class": per_class}
 
 

@@ -30,6 +30,11 @@ class Shape(Options):
     peak: int
     unit: Unit = "beat"
 
+    def size_of(self, name: Input) -> tuple[int, ...]:
+        """The shape of one example's input."""
+        window = (len(self.leads), self.samples)
+        return {"signal": window, "template": window, "rr": (2,), "rr_means": (3,)}[name]
+
 
 class FeatureMap(NamedTuple):
     """A convolution's `features`, and the `logits` computed from that very tensor.

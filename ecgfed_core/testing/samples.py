@@ -45,6 +45,7 @@ def sample_cohort(folder: Path, patients: int = 30, hospitals: int = 1) -> Cohor
 
 def sample_inputs(names: Sequence[Input], batch: int, shape: Shape = SHAPE) -> list[Tensor]:
     generator = torch.Generator().manual_seed(batch)
-    window = (batch, len(shape.leads), shape.samples)
-    sizes = {"signal": window, "template": window, "rr": (batch, 2), "rr_means": (batch, 3)}
-    return [torch.rand(sizes[name], generator=generator) + (0.4 if "rr" in name else -0.5) for name in names]
+    return [
+        torch.rand(batch, *shape.size_of(name), generator=generator) + (0.4 if "rr" in name else -0.5)
+        for name in names
+    ]

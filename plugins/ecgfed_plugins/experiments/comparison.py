@@ -9,13 +9,13 @@ from statistics import fmean, stdev
 from typing import Any
 
 from ecgfed_core import EcgfedError
+from ecgfed_core.metrics import OVERALL_SCORES
 from ecgfed_core.runfile import read_toml
 from ecgfed_core.runfolder import RunFolder, essentials
 from ecgfed_core.storage import write_csv
 from ecgfed_plugins.report.redaction import Redactor
 
-SCORES = ("accuracy", "balanced_accuracy", "macro_f1", "weighted_f1", "g_mean")
-FIGURES = (*SCORES, "seconds", "upload_megabytes", "upload_bytes_per_weight")
+FIGURES = (*OVERALL_SCORES, "seconds", "upload_megabytes", "upload_bytes_per_weight")
 _PLACES = {"seconds": 0, "upload_megabytes": 1}
 
 
@@ -67,7 +67,7 @@ class Group:
 
 def _figures(metrics: Mapping[str, Any]) -> dict[str, float | None]:
     traffic = metrics["traffic"]
-    return {key: metrics["test"][key] for key in SCORES} | {
+    return {key: metrics["test"][key] for key in OVERALL_SCORES} | {
         "seconds": metrics["seconds"],
         "upload_megabytes": traffic["upload_bytes"] / 1e6,
         "upload_bytes_per_weight": traffic["upload_bytes_per_weight"],

@@ -107,8 +107,8 @@ def describe(model: TrainedModel) -> dict[str, Any]:
 
 
 def _trial_inputs(model: TrainedModel, batch: int) -> list[Tensor]:
-    generator, window = torch.Generator().manual_seed(batch), (len(model.shape.leads), model.shape.samples)
-    sizes = {"signal": window, "template": window, "rr": (2,), "rr_means": (3,)}
-    return [
-        0.5 + torch.rand(batch, *sizes[name], generator=generator) for name in model.config.model.inputs()
-    ]
+    generator, sizes = (
+        torch.Generator().manual_seed(batch),
+        map(model.shape.size_of, model.config.model.inputs()),
+    )
+    return [0.5 + torch.rand(batch, *size, generator=generator) for size in sizes]
