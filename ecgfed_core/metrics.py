@@ -1,6 +1,6 @@
 """Scores, from counts that sites can release and a server can add."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -119,13 +119,21 @@ def _end_to_end(
     }
 
 
-def ranking_error(scores: Floats, labels: Integers) -> float:
-    """One minus the mean AUROC of the classes in `labels`, of which there must be two. For small samples."""
-    errors = []
-    for label in np.unique(labels):
-        members, others = scores[labels == label, label, None], scores[labels != label, label]
-        errors.append(np.mean(members < others) + np.mean(members == others) / 2)
-    return float(np.mean(errors))
+def threshold_for(tallies: Iterable[Tally], label: int, specificity: float) -> float | None:
+    """The log-odds above which to call a class, for the most recall at this specificity or better.
+
+    Only sites that have cases count: other hospitals' controls can be easy for the wrong reason.
+    """
+    held = [tally.histograms[label] for tally in tallies if tally.histograms]
+    controls, cases = np.array([own for own in held if any(own[1])], np.int64).reshape(-1, 2, BINS).sum(0)
+    if not controls.any():
+        return None
+    centres = ((2 * np.arange(BINS) + 1) / BINS - 1) * LOG_ODDS_RANGE
+    # A new control falls under the k-th of n with chance k / (n + 1), which is Weibull's quantile.
+    lowest = np.quantile(np.repeat(centres, controls), specificity, method="weibull")
+    # Any threshold up to the next case finds the same ones. Halfway spares the controls of an easy class.
+    found = centres[(cases > 0) & (centres > lowest)]
+    return float((lowest + found[0]) / 2 if len(found) else lowest)
 
 
 def log_odds(logits: np.ndarray, label: int) -> np.ndarray:

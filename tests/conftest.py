@@ -52,6 +52,14 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
+def cases(real_data):
+    """Inputs that once failed, many cut from the public data, and so kept beside it."""
+    if not (folder := real_data.parent / "cases").is_dir():
+        pytest.skip("there is no folder of cases beside ECGFED_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
 def finished(tmp_path_factory):
     """A finished small run, to be read and not changed."""
     return train(TINY, out=tmp_path_factory.mktemp("finished"))

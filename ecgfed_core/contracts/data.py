@@ -48,6 +48,10 @@ class Dataset(Plugin):
         """What labels belong to, and so what is scored."""
         return "beat"
 
+    def names_patients(self) -> bool:
+        """False if `Source.patient` is a mere stand-in, so that two records may be of one person."""
+        return True
+
     def is_simulated(self) -> bool:
         return self.simulated
 

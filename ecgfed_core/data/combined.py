@@ -36,6 +36,9 @@ class Combined(Dataset):
     def is_simulated(self) -> bool:
         return any(part.is_simulated() for part in self.parts)
 
+    def names_patients(self) -> bool:
+        return all(part.names_patients() for part in self.parts)
+
     def members(self) -> list[Dataset]:
         return self.parts
 

@@ -10,6 +10,7 @@ from safetensors import SafetensorError
 
 from ecgfed_core.contracts import Options, Shape, Spend
 from ecgfed_core.errors import RefusedMessageError
+from ecgfed_core.federation.health import Health
 from ecgfed_core.metrics import Tally
 
 
@@ -51,14 +52,6 @@ class Instruction(Options):
     share: float = Field(0.0, ge=0, le=1)
     # As the site last reported them, so that it notices a ledger that was rolled back.
     steps_spent: int = 0
-
-
-class Health(Options):
-    """On a site's probe: the global model's loss and skill, and its own model's skill after training."""
-
-    loss: float
-    skill: float
-    local_skill: float | None = None
 
 
 class Report(Options):

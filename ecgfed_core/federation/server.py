@@ -10,14 +10,15 @@ from ecgfed_core.errors import EcgfedError
 from ecgfed_core.federation.changelog import ChangeLog
 from ecgfed_core.federation.link import ClearCodec, Link
 from ecgfed_core.federation.messages import Change, Hello, Instruction, Introduction, Report
-from ecgfed_core.federation.records import Checkpoint, Final, Member, Row, write_history, write_summary
+from ecgfed_core.federation.records import Checkpoint, Final, Member, Row, write_history
 from ecgfed_core.federation.replica import Replica, checked
+from ecgfed_core.federation.summary import write_summary
 from ecgfed_core.federation.suspension import review
 from ecgfed_core.federation.wire import Answer, exchange
-from ecgfed_core.learning.scoring import prior_offset, threshold_for
+from ecgfed_core.learning.scoring import prior_offset
 from ecgfed_core.learning.trained import TrainedModel, initial_network
 from ecgfed_core.learning.weights import build_network, read_weights, write_weights
-from ecgfed_core.metrics import Tally
+from ecgfed_core.metrics import Tally, threshold_for
 from ecgfed_core.seeds import stream
 from ecgfed_core.storage import write_file
 

@@ -18,22 +18,19 @@ from ecgfed_core.data.examples import Examples
 from ecgfed_core.data.recording import Floats, Integers
 from ecgfed_core.data.split import Holding
 from ecgfed_core.errors import EcgfedError, RefusedMessageError
+from ecgfed_core.federation.health import Checkup
 from ecgfed_core.federation.link import Link
 from ecgfed_core.federation.memory import MEMORY, Memory
-from ecgfed_core.federation.messages import Health, Hello, Instruction, Introduction, Report
+from ecgfed_core.federation.messages import Hello, Instruction, Introduction, Report
 from ecgfed_core.federation.replica import Replica
 from ecgfed_core.learning.hardware import Hardware
-from ecgfed_core.learning.scoring import Probe, logits_of, prior_offset, probe_rows
+from ecgfed_core.learning.scoring import logits_of, prior_offset
 from ecgfed_core.learning.trained import TrainedModel
 from ecgfed_core.learning.training import train_round
 from ecgfed_core.learning.weights import build_network, read_weights, write_weights
 from ecgfed_core.predictions import PREDICTIONS, Predictions
 from ecgfed_core.runfolder import MODEL
 from ecgfed_core.seeds import derive_seed, stream
-
-FEWEST_STRANGERS = 3
-# Where the global model has this much skill, that of the site's own could change no verdict on it.
-BEYOND_DOUBT = 0.8
 
 
 @dataclass
@@ -112,8 +109,8 @@ class Site:
             test.save(self.folder / PREDICTIONS)
             return Report(**report, test=test.tally(), spent=guard.spent())
 
-        probe, unseen = self._probes(guard)
-        health = Health(**probe.measure(network)._asdict()) if probe else None
+        checkup = Checkup(self.name, self.config, self.cohort, self.holding, guard, self._hardware)
+        health = checkup.of_global_model(network)
         if instruction.task == "train":
             if memory.round != number and guard.exhausted():
                 report["withheld"] = "privacy budget is spent"
@@ -125,12 +122,7 @@ class Site:
                         "update": self._link.codec.encode(update, instruction.share),
                         "train_loss": memory.train_loss,
                     }
-                    if (
-                        health
-                        and unseen
-                        and health.skill < max(BEYOND_DOUBT, self.config.aggregator.suspension.skill)
-                    ):
-                        health = health.model_copy(update={"local_skill": unseen.measure(network).skill})
+                    health = health and checkup.after_training(health, network)
                 else:
                     report["withheld"] = "update is not finite"
         return Report(**report, health=health, spent=guard.spent())
@@ -178,23 +170,6 @@ class Site:
             seed=derive_seed(self.config.seed, "privacy", self.name),
         )
         return memory, self.config.privacy.guard(plan, memory.ledger)
-
-    def _probes(self, guard: Guard) -> tuple[Probe | None, Probe | None]:
-        """For the global model, and for the site's own, which can learn even noise by heart."""
-        if not self.config.aggregator.suspension.enabled:
-            return None, None
-        held_out = self._probe(self.holding.validation)
-        if guard.releases_training_statistics:
-            trained_on = self._probe(self.holding.train)
-            return trained_on or held_out, held_out or trained_on
-        # One or two strangers can be so hard that a sound site shows no skill on them.
-        patients = np.unique(self.cohort.patients[self.holding.validation])
-        enough = self.config.split.by == "beat" or len(patients) >= FEWEST_STRANGERS
-        return (held_out, held_out) if enough else (None, None)
-
-    def _probe(self, pool: Integers) -> Probe | None:
-        rows = probe_rows(self.cohort.labels, pool, stream(self.config.seed, "probe", self.name))
-        return Probe(self._examples(rows), self._hardware.autocast()) if len(rows) else None
 
     def _predict(
         self, network: nn.Module, offset: Floats, rows: Integers, autocast: torch.autocast | None

@@ -9,7 +9,7 @@ from statistics import median
 from typing import Literal
 
 from ecgfed_core.contracts import Options, Suspension
-from ecgfed_core.federation.messages import Health
+from ecgfed_core.federation.health import Health
 
 # Until the peers' median skill reaches this, the fault may be the model's, and nobody is judged.
 TRUSTED_SKILL = 0.5

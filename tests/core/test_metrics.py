@@ -6,7 +6,8 @@ from scipy.special import softmax
 from scipy.stats import gmean
 from sklearn import metrics
 
-from ecgfed_core.metrics import Tally, ranking_error
+from ecgfed_core.federation.health import ranking_error
+from ecgfed_core.metrics import Tally
 
 CLASSES = list("abcd")
 

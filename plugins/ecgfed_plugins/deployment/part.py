@@ -15,8 +15,9 @@ from ecgfed_core.data.split import HOLDING, Holding
 from ecgfed_core.federation.apps import client_app, empty_context
 from ecgfed_core.federation.memory import MEMORY
 from ecgfed_core.federation.messages import Introduction, Report
-from ecgfed_core.federation.records import Checkpoint, Final, Member, write_summary
+from ecgfed_core.federation.records import Checkpoint, Final, Member
 from ecgfed_core.federation.site import Site
+from ecgfed_core.federation.summary import write_summary
 from ecgfed_core.federation.wire import from_records
 from ecgfed_core.metrics import Tally
 from ecgfed_core.results import gather

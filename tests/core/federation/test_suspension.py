@@ -2,7 +2,7 @@ import pytest
 
 from benchmarks import faults
 from ecgfed_core.contracts import Suspension
-from ecgfed_core.federation.messages import Health
+from ecgfed_core.federation.health import Health
 from ecgfed_core.federation.suspension import Standing, review
 from tests.support import history, train
 

@@ -4,9 +4,9 @@ import torch
 
 from ecgfed_core import Catalog, load_config
 from ecgfed_core.data.examples import Examples
-from ecgfed_core.learning.scoring import logits_of, threshold_for
+from ecgfed_core.learning.scoring import logits_of
 from ecgfed_core.learning.weights import build_network
-from ecgfed_core.metrics import Tally
+from ecgfed_core.metrics import Tally, threshold_for
 from ecgfed_core.testing.samples import SHAPE, sample_cohort
 
 
