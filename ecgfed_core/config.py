@@ -1,12 +1,13 @@
 """A run, fully resolved: its settings and one configured plugin for each hook point."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from difflib import get_close_matches
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from ecgfed_core import contracts
+from ecgfed_core.combinations import declared, ruled_out_by, unmet_needs
 from ecgfed_core.contracts import Options, Plugin
 from ecgfed_core.data.leads import lead_name
 from ecgfed_core.errors import did_you_mean
@@ -145,7 +146,7 @@ class RunConfig(Settings):
         return table | {"leads": self.lead_names, "transport": [layer.table() for layer in self.transport]}
 
     def rules_out(self, capability: contracts.Capability) -> bool:
-        return any(capability in plugin.rules_out() for plugin in self.plugins)
+        return any(capability in ruled_out_by(plugin) for plugin in self.plugins)
 
     def settled(self) -> Self:
         changes = {point: value.settled(self) for point, value in self if isinstance(value, Plugin)}
@@ -154,7 +155,10 @@ class RunConfig(Settings):
         )
 
     def notes(self) -> list[str]:
-        return [note for plugin in self.plugins for note in plugin.notes(self)]
+        return [note for plugin in self.plugins for note in self._said_by(plugin, "notes")]
+
+    def _said_by(self, plugin: Plugin, method: str) -> list[str]:
+        return list(dict.fromkeys(line for own in declared(plugin, method, self) for line in own))
 
     def class_problems(self) -> Iterator[str]:
         own = self.dataset.classes()
@@ -175,7 +179,7 @@ class RunConfig(Settings):
         """Why these plugins, each valid alone, cannot run together."""
         for plugin in self.plugins:
             yield from unmet_needs(plugin, self.plugins)
-            yield from (f"{plugin.title}: {problem}" for problem in plugin.problems(self))
+            yield from (f"{plugin.title}: {problem}" for problem in self._said_by(plugin, "problems"))
         named, known = self.split.named, self.dataset.named_splits()
         if named is not None and named not in known:
             yield f"split.named: {self.dataset.title} has no split '{named}'. {did_you_mean(named, known)}"
@@ -189,15 +193,5 @@ class RunConfig(Settings):
         if len(set(layers)) < len(layers):
             yield "transport: a transport is listed twice. Remove one."
         for layer in self.transport[1:]:
-            if contracts.PLAINTEXT_UPDATES in layer.rules_out():
+            if contracts.PLAINTEXT_UPDATES in ruled_out_by(layer):
                 yield f"{layer.title} works on updates, so it must come before '{layers[0]}' in the list."
-
-
-def unmet_needs(plugin: Plugin, others: Sequence[Plugin]) -> Iterator[str]:
-    for capability, way_out in plugin.needs().items():
-        need = f"{plugin.title} needs {capability.description}"
-        for other in others:
-            if capability in other.rules_out():
-                yield f"{need}, which {other.title} rules out. {way_out}"
-            elif other.hook_point == capability.offered_by and capability not in other.offers():
-                yield f"{need}, which {other.title} does not offer. {way_out}"

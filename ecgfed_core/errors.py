@@ -1,7 +1,9 @@
 """The error that users see, and help in wording it."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
+
+SHORT_NAME = 6
 
 
 class EcgfedError(Exception):
@@ -30,6 +32,12 @@ class RefusedMessageError(EcgfedError):
 def did_you_mean(typed: str, known: Iterable[str]) -> str:
     """A sentence offering the nearest known name or, when none is near, all of them."""
     names = {name.lower(): name for name in known}
-    if nearest := get_close_matches(typed.lower(), names, n=1):
+    nearest = get_close_matches(typed.lower(), names, n=1)
+    # Two long words can share an ending and mean different things, as sensitivity and specificity do.
+    if nearest and (len(typed) <= SHORT_NAME or _is_a_slip(typed.lower(), nearest[0])):
         return f"Did you mean '{names[nearest[0]]}'?"
     return f"Choose from: {', '.join(sorted(names.values()))}." if names else "Remove it."
+
+
+def _is_a_slip(typed: str, name: str) -> bool:
+    return typed in name or name in typed or SequenceMatcher(None, typed, name).ratio() >= 0.7

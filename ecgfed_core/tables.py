@@ -20,7 +20,7 @@ _ENDLESS_KEY = re.compile(
 
 
 def anchor(table: Table, base: Path) -> Table:
-    """With `init_from`, `plugin_files` and each dataset's `path` absolute, to work from any folder."""
+    """With every path in it absolute, so that the run works from any folder."""
 
     def absolute(path: Any) -> Any:
         if isinstance(path, list):
@@ -37,6 +37,11 @@ def anchor(table: Table, base: Path) -> Table:
         )
 
     anchored: Table = within(table, "init_from", "plugin_files")
+    for point, key in (("model", "weights"), ("runtime", "kit")):
+        # Only what is there, since another plugin's option of that name may be no path.
+        path = _as_table(table.get(point)).get(key)
+        if isinstance(path, str) and os.path.exists(absolute(path)):  # noqa: PTH110
+            anchored[point] = within(table[point], key)
     return anchored | ({"dataset": within(table["dataset"], "path")} if "dataset" in table else {})
 
 

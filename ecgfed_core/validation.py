@@ -7,7 +7,8 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from ecgfed_core.catalog import CONTRACTS, Catalog
-from ecgfed_core.config import RunConfig, Settings, unmet_needs
+from ecgfed_core.combinations import unmet_needs
+from ecgfed_core.config import RunConfig, Settings
 from ecgfed_core.contracts import Plugin
 from ecgfed_core.data.combined import Combined
 from ecgfed_core.errors import EcgfedError, did_you_mean

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 from pydantic import Field
 
-from ecgfed_core.contracts.plugin import PLAINTEXT_UPDATES, Capability, Options, Plugin
+from ecgfed_core.contracts.plugin import Options, Plugin
 from ecgfed_core.data.recording import Floats
 from ecgfed_core.observer import Observer
 
@@ -72,11 +72,6 @@ class Aggregator(Plugin):
     def step(self, model: Floats, change: Floats, state: dict[str, Floats]) -> Floats:
         """Wherever the model is held: the next global model. `state` lasts from round to round."""
         return model + change
-
-    def needs(self) -> Mapping[Capability, str]:
-        if type(self).combine is not Aggregator.combine:
-            return {PLAINTEXT_UPDATES: "Choose an aggregator that only sums, or drop that transport."}
-        return {}
 
 
 @dataclass(frozen=True)
@@ -138,7 +133,7 @@ class Transport(Plugin):
         return None
 
     def codec(self, party: str, keys: Path) -> Codec | None:
-        """A transport with a codec must rule out `PLAINTEXT_UPDATES`."""
+        """Overriding this rules out `PLAINTEXT_UPDATES`."""
         return None
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from ecgfed_core.contracts.plugin import WHOLE_RECORD, Capability, Options, Plugin
+from ecgfed_core.contracts.plugin import Options, Plugin
 from ecgfed_core.data.recording import Unit
 
 if TYPE_CHECKING:
@@ -73,11 +73,6 @@ class Model(Plugin):
     def gains_from_bf16(self, device: str, batch_size: int) -> bool:
         """Whether training is faster in bf16 on a "cpu" or "cuda" device that has it in hardware."""
         return False
-
-    def needs(self) -> Mapping[Capability, str]:
-        if {"rr_means", "pattern", "template"} & set(self.inputs()):
-            return {WHOLE_RECORD: "Choose a model that sees one beat at a time."}
-        return {}
 
 
 class Loss(Plugin):

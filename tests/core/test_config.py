@@ -61,3 +61,18 @@ def test_unannotated_data_gets_the_detector_unless_a_segmenter_is_named():
     segmenter = load_config(run, catalog=Catalog(hooks_for(Unannotated))).segmenter
     assert (segmenter.name, segmenter.before) == ("qrs", 50)
     assert load_config({}).segmenter.name == "annotation"
+
+
+@pytest.mark.parametrize(
+    ("key", "advice"),
+    [("sensitivity", "Choose from: label, specificity"), ("specifity", "Did you mean 'specificity'")],
+)
+def test_a_slip_is_corrected_and_another_word_is_not(key, advice):
+    with pytest.raises(EcgfedError, match=advice):
+        load_config({"operating_point": {"label": "V", key: 0.9}})
+
+
+def test_model_weights_are_found_beside_the_run_file(tmp_path):
+    (tmp_path / "start.safetensors").touch()
+    (tmp_path / "run.toml").write_text('model = { name = "resnet18", weights = "start.safetensors" }')
+    assert load_config(tmp_path / "run.toml").model.weights == str(tmp_path / "start.safetensors")

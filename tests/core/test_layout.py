@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 # As drawn in docs/architecture.md, from the bottom up. A module imports only from its own layer or below.
 CORE_LAYERS = [
     "errors observer seeds storage data.recording data.leads",
-    "contracts hookspecs config",
+    "contracts hookspecs combinations config",
     "data metrics predictions",
     "plugin_files catalog validation tables runfile runfolder",
     "learning",

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from ecgfed_core.contracts import FEATURE_MAP, Capability, Input, Model, Shape
+from ecgfed_core.contracts import FEATURE_MAP, WHOLE_RECORD, Capability, Input, Model, Shape
 
 if TYPE_CHECKING:
     from torch import nn
@@ -24,7 +24,7 @@ class Compact(Model):
         return ("signal", "rr", "rr_means", "template") if self.record_context else ("signal", "rr")
 
     def needs(self) -> Mapping[Capability, str]:
-        return dict.fromkeys(super().needs(), "Set model.record_context = false.")
+        return {WHOLE_RECORD: "Set model.record_context = false."} if self.record_context else {}
 
     def offers(self) -> Collection[Capability]:
         return {FEATURE_MAP}

@@ -1,5 +1,6 @@
 import numpy as np
 
+from ecgfed_core.combinations import needs_of
 from ecgfed_core.testing import AggregatorSuite
 from ecgfed_plugins.aggregator.fedavg import FedAvg
 
@@ -11,7 +12,7 @@ class TestFedAvg(AggregatorSuite):
         updates = list(np.array([[4, 0], [0, 8]], np.float32))
         change = self.plugin.combine(updates, [self.plugin.weight(300), self.plugin.weight(100)])
         assert self.plugin.step(np.ones(2, np.float32), change, {}).tolist() == [4, 3]
-        assert not self.plugin.needs()
+        assert not needs_of(self.plugin)
 
     def test_draws_each_site_equally_often(self):
         drawn = [self.plugin.select(list("abcde"), np.random.default_rng(seed)) for seed in range(1000)]

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from ecgfed_core.combinations import needs_of
 from ecgfed_core.contracts import WHOLE_RECORD
 from ecgfed_core.learning.weights import build_network
 from ecgfed_core.testing import ExplainerSuite, ModelSuite
@@ -21,7 +22,7 @@ class TestContrast(ModelSuite):
     plugin = Contrast()
 
     def test_needs_the_whole_record(self):
-        assert WHOLE_RECORD in self.plugin.needs()
+        assert WHOLE_RECORD in needs_of(self.plugin)
 
 
 class TestExplained(ExplainerSuite):

@@ -1,6 +1,7 @@
 import numpy as np
 from scipy.fft import dct
 
+from ecgfed_core.combinations import needs_of
 from ecgfed_core.testing import ModelSuite
 from ecgfed_core.testing.samples import SHAPE, sample_inputs
 from ecgfed_plugins.model.spectral_mlp import SpectralMlp
@@ -13,4 +14,4 @@ class TestSpectralMlp(ModelSuite):
         (signal, _), network = sample_inputs(self.plugin.inputs(), 2), self.plugin.build(SHAPE)
         expected = dct(signal.numpy(), norm="ortho")[..., 1:65] * (np.arange(6, 70) / 20) ** 0.7
         np.testing.assert_allclose(signal @ network.cosines, expected, atol=1e-4)
-        assert not self.plugin.needs()
+        assert not needs_of(self.plugin)
