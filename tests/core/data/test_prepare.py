@@ -123,11 +123,6 @@ def test_bigeminy_is_not_noise():
 
 @pytest.mark.parametrize("name", ["00547_lr", "JS00001", "JS00383", "JS01019"])
 def test_irregular_rhythms_are_not_noise(real_data, name):
-    assert (
-        len(
-            prepare(
-                read_recording(next(real_data.rglob(f"{name}.hea"))), load_config({"segmenter": "qrs"})
-            ).peaks
-        )
-        > 8
-    )
+    folder = real_data / ("ptb-xl" if name.endswith("_lr") else "ecg-arrhythmia")
+    recording = read_recording(next(folder.rglob(f"{name}.hea")))
+    assert len(prepare(recording, load_config({"segmenter": "qrs"})).peaks) > 8

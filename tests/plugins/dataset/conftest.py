@@ -49,6 +49,13 @@ def local_data(real_data, monkeypatch):
 
 
 @pytest.fixture
+def recognised_by(real_data):
+    """Which of the downloadable datasets' folders a plugin takes for its own."""
+    names = ("mitdb", "brugada-huca", "ptb-xl", "ecg-arrhythmia")
+    return lambda plugin: [name for name in names if plugin.options_for(real_data / name)]
+
+
+@pytest.fixture
 def write_record():
     """Write a made-up twelve-lead WFDB record, and return its (leads, samples) millivolts."""
 

@@ -19,9 +19,8 @@ class TestRealDatabase(DatasetSuite):
         assert {(r.rate, r.leads, r.signal.shape) for r in recordings} == {(100, STANDARD_LEADS, (12, 1200))}
         assert len({source.patient for source in sources}) == 363 and listener.notes == []
 
-    def test_only_its_own_folder_is_recognised(self, real_data):
-        found = [path.name for path in (real_data, *real_data.iterdir()) if BrugadaHuca.options_for(path)]
-        assert found == ["brugada-huca"]
+    def test_only_its_own_folder_is_recognised(self, recognised_by):
+        assert recognised_by(BrugadaHuca) == ["brugada-huca"]
 
 
 @pytest.fixture

@@ -32,9 +32,9 @@ class TestRealDatabase(DatasetSuite):
         assert found["JS01052"] == "broken header"
         assert "228 records" in listener.notes[0] and "15 with a diagnosis in no class" in listener.notes[1]
 
-    def test_only_its_own_folders_are_recognised(self, real_data):
-        found = [path.name for path in (real_data, *real_data.iterdir()) if Cinc.options_for(path)]
-        assert found == ["ecg-arrhythmia"] and Cinc.options_for(real_data / "ecg-arrhythmia/WFDBRecords")
+    def test_only_its_own_folders_are_recognised(self, real_data, recognised_by):
+        assert recognised_by(Cinc) == ["ecg-arrhythmia"]
+        assert Cinc.options_for(real_data / "ecg-arrhythmia/WFDBRecords")
 
 
 @pytest.fixture

@@ -24,10 +24,8 @@ class TestRealDatabase(DatasetSuite):
         assert np.bincount([recording.label for recording in recordings]).tolist() == [40, 40]
         assert {(r.rate, r.leads) for r in recordings} == {(100, STANDARD_LEADS)}
 
-    def test_only_its_own_folder_is_recognised(self, real_data):
-        assert [path.name for path in (real_data, *real_data.iterdir()) if Ptbxl.options_for(path)] == [
-            "ptb-xl"
-        ]
+    def test_only_its_own_folder_is_recognised(self, recognised_by):
+        assert recognised_by(Ptbxl) == ["ptb-xl"]
 
 
 @pytest.fixture
