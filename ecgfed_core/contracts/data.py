@@ -49,7 +49,10 @@ class Dataset(Plugin):
         return "beat"
 
     def names_patients(self) -> bool:
-        """False if `Source.patient` is a mere stand-in, so that two records may be of one person."""
+        """False if `Source.patient` is a mere stand-in, so that two records may be of one person.
+
+        It is asked while a run is checked, so it must download nothing.
+        """
         return True
 
     def is_simulated(self) -> bool:

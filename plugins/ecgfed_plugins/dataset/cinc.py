@@ -10,13 +10,17 @@ from pydantic import Field
 from ecgfed_core.errors import EcgfedError
 from ecgfed_core.observer import Observer
 from ecgfed_plugins.dataset.diagnoses import Diagnoses, DiagnosisDataset, Entry, classes_with
+from ecgfed_plugins.dataset.formats.files import find_recordings, header_lines, walk
 from ecgfed_plugins.dataset.layouts.manifest import has_manifest
+from ecgfed_plugins.dataset.patients import OneRecordPerPatient
 from ecgfed_plugins.dataset.physionet import CHECKSUMS
 
 SINUS_RHYTHM, RBBB, COMPLETE_RBBB = "426783006", "59118001", "713427006"
 DX_LINE = re.compile(r"^#\s*Dx\s*:(.*)$", re.MULTILINE)
 # Where ecg-arrhythmia and the challenges of 2020 and 2021 keep headers, from each level of folder.
 LAYOUTS = (".", "WFDBRecords/*/*", "[0-9][0-9]/[0-9][0-9][0-9]", "g[0-9]*", "*/g[0-9]*", "training/*/g[0-9]*")
+# The publishers of ecg-arrhythmia count as many patients as records. The challenges keep its records' names.
+ECG_ARRHYTHMIA_RECORD = re.compile(r"JS\d{5}")
 FIRST_HEADERS = 256
 LONGEST_HEADER = 1 << 16
 
@@ -32,6 +36,7 @@ class Cinc(DiagnosisDataset):
         description="Each class, with the SNOMED codes that belong to it, in quotes.",
     )
     alone: list[str] = Field([SINUS_RHYTHM], description="Codes that count only as a record's sole code.")
+    one_record_per_patient: OneRecordPerPatient = None
 
     @classmethod
     def options_for(cls, path: Path) -> dict[str, Any] | None:
@@ -42,6 +47,13 @@ class Cinc(DiagnosisDataset):
 
     def classes(self) -> tuple[str, ...]:
         return tuple(self.diagnoses)
+
+    def names_patients(self) -> bool:
+        folder = self._copy().folder
+        if self.one_record_per_patient or not self.path or not folder.is_dir():
+            return True
+        headers = (file for file in walk(folder) if file.suffix == ".hea")
+        return all(ECG_ARRHYTHMIA_RECORD.fullmatch(header.stem) for header in headers)
 
     def _index(self, observer: Observer) -> Iterator[Entry]:
         copy, headers = self._copy(), self._headers(observer)
@@ -58,8 +70,6 @@ class Cinc(DiagnosisDataset):
             start, size = start + size, 2 * size
 
     def _headers(self, observer: Observer) -> list[str]:
-        from ecgfed_plugins.dataset.formats import find_recordings
-
         copy = self._copy()
         # A download brings the checksums first, so headers without them were put there by hand.
         if copy.url and ((copy.folder / CHECKSUMS).exists() or not any(copy.folder.rglob("[!.]*.hea"))):
@@ -76,8 +86,6 @@ class Cinc(DiagnosisDataset):
         return headers
 
     def _entry(self, name: str, header: str, path: Path) -> Entry:
-        from ecgfed_plugins.dataset.formats.files import header_lines
-
         if not path.is_file():
             return Entry(name, name, files=(header,), fault="missing header")
         lines = header_lines(path)

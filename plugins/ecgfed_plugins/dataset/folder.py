@@ -23,6 +23,7 @@ from ecgfed_plugins.dataset.formats.units import given_scale
 from ecgfed_plugins.dataset.layouts import Layout, read_layout
 from ecgfed_plugins.dataset.layouts.manifest import find_manifest
 from ecgfed_plugins.dataset.layouts.survey import survey_leads
+from ecgfed_plugins.dataset.patients import OneRecordPerPatient
 
 if TYPE_CHECKING:
     from ecgfed_core.config import RunConfig
@@ -43,6 +44,16 @@ class _Scan:
     def leads(self) -> tuple[str, ...]:
         return survey_leads(self.path, self.layout, self.hints)
 
+    @cached_property
+    def names_patients(self) -> bool:
+        """Files that a run leaves out, such as notes beside the patients' folders, do not count."""
+        return all(
+            entry.names_patient
+            or (self.layout.labels and not entry.label)
+            or isinstance(entry.preview(self.hints), UnusableRecordError)
+            for entry in self.layout.entries.values()
+        )
+
 
 class Folder(Dataset):
     """Your own WFDB, EDF or text files: in class folders, in a manifest, or with beat annotations."""
@@ -59,6 +70,7 @@ class Folder(Dataset):
     leads: list[str] | None = Field(
         None, min_length=1, description="The lead in each column, for files that name none."
     )
+    one_record_per_patient: OneRecordPerPatient = None
 
     @field_validator("units")
     @classmethod
@@ -81,11 +93,19 @@ class Folder(Dataset):
         return {ANNOTATIONS} if self.unit() == "beat" else ()
 
     def problems(self, config: "RunConfig") -> Iterable[str]:
-        if len(self.classes()) < 2:
+        first, *more = self.classes()
+        others = (
+            name for member in config.dataset.members() if member is not self for name in member.classes()
+        )
+        # A site may hold one class of a run, but a class known nowhere else may be a path one level too high.
+        if not more and first.casefold() not in map(str.casefold, config.classes or others):
             yield (
-                f"{self.path} has only the class '{self.classes()[0]}'. "
-                "Add another, or give the folder that holds the class folders."
+                f"{self.path} has only the class '{first}'. Add another, name it among the run's `classes`, "
+                "or give the folder that holds the class folders."
             )
+
+    def names_patients(self) -> bool:
+        return self.one_record_per_patient or self._scan().names_patients
 
     def unit(self) -> Unit:
         return "record" if self._scan().layout.labels else "beat"

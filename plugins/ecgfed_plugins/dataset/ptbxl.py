@@ -7,6 +7,7 @@ from pydantic import Field
 
 from ecgfed_core.observer import Observer
 from ecgfed_plugins.dataset.diagnoses import Diagnoses, DiagnosisDataset, Entry, classes_with
+from ecgfed_plugins.dataset.patients import OneRecordPerPatient
 
 INDEX = "ptbxl_database.csv"
 FILE_COLUMNS = {100: "filename_lr", 500: "filename_hr"}
@@ -23,6 +24,7 @@ class Ptbxl(DiagnosisDataset):
         description="Each class, with the SCP codes that belong to it.",
     )
     rate: Literal[100, 500] = Field(100, description="Which of the two published copies to read, in Hz.")
+    one_record_per_patient: OneRecordPerPatient = None
 
     @classmethod
     def options_for(cls, path: Path) -> dict[str, Any] | None:
@@ -33,6 +35,12 @@ class Ptbxl(DiagnosisDataset):
 
     def classes(self) -> tuple[str, ...]:
         return tuple(self.diagnoses)
+
+    def names_patients(self) -> bool:
+        # The publisher's index, which is what a download brings, names the patient of every record.
+        if self.one_record_per_patient or not (self._copy().folder / INDEX).is_file():
+            return True
+        return all(row["patient_id"] for row in self._rows(INDEX, ("patient_id",), Observer()))
 
     def _index(self, observer: Observer) -> Iterator[Entry]:
         stem = FILE_COLUMNS[self.rate]

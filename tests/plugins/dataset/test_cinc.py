@@ -94,3 +94,11 @@ def test_a_mirror_cannot_name_a_file_outside_the_folder(served, physionet):
     with (served / "SHA256SUMS.txt").open("a") as listing:
         listing.write(f"{'0' * 64} ../outside.hea\n")
     assert len(Cinc(mirror=physionet.url).sources(Observer())) == 7
+
+
+def test_only_the_records_of_ecg_arrhythmia_are_known_to_be_one_for_each_patient(tmp_path, write_record):
+    write_record(tmp_path / "g1/JS00001", comments=[f"#Dx: {RBBB}"])
+    assert Cinc().names_patients() and Cinc(path=str(tmp_path)).names_patients()
+    write_record(tmp_path / "g2/HR00001", comments=[f"#Dx: {RBBB}"])
+    assert not Cinc(path=str(tmp_path)).names_patients()
+    assert Cinc(path=str(tmp_path), one_record_per_patient=True).names_patients()

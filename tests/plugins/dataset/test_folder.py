@@ -6,6 +6,7 @@ import pytest
 import wfdb
 from pydantic import ValidationError
 
+from ecgfed_core import load_config
 from ecgfed_core.contracts import ANNOTATIONS
 from ecgfed_core.data.leads import STANDARD_LEADS
 from ecgfed_core.errors import EcgfedError, UnusableRecordError
@@ -173,10 +174,43 @@ def test_paths_that_give_no_labels(tmp_path):
             Folder.options_for(path)
 
 
-def test_one_class_is_a_problem(tmp_path):
-    write(tmp_path, "data/A/1.csv", "data/B/2.csv")
-    assert "only the class 'data'" in next(iter(opened(tmp_path).problems(None)))
-    assert not list(opened(tmp_path / "data").problems(None))
+def test_a_lone_class_must_be_known_to_the_run(tmp_path):
+    write(tmp_path, "both/A/1.csv", "both/B/2.csv", "first/a/3.csv", "third/C/4.csv")
+
+    def classes(*folders, **run):
+        datasets = [{"name": "folder", "path": str(tmp_path / folder)} for folder in folders]
+        return load_config({"dataset": datasets, **run}).shape.classes
+
+    assert classes("both", "first") == ["A", "B"]
+    assert classes("both", "third", classes=["C", "B", "A"]) == ["C", "B", "A"]
+    assert classes("first", "third", classes=["A", "C"]) == ["A", "C"]
+    for folders, run in [
+        (["third"], {}),
+        (["both", "third"], {}),
+        (["both", "third"], {"classes": ["A", "B"]}),
+    ]:
+        with pytest.raises(EcgfedError, match=r"third has only the class 'C'.*`classes`"):
+            classes(*folders, **run)
+
+
+@pytest.mark.parametrize(
+    ("names", "named"),
+    [
+        (["A/p1/1.csv", "B/p2/2020/1.csv", "unlabelled.csv"], True),
+        (["A/1.csv", "B/2.csv"], False),
+        (["A/p1/1.csv", "B/p2/1.csv", "B/3.csv"], False),
+    ],
+)
+def test_only_a_patients_folder_names_a_patient(tmp_path, names, named):
+    (write(tmp_path, *names) / "A/notes.txt").write_text("Seen in clinic.")
+    assert opened(tmp_path).names_patients() is named
+    assert opened(tmp_path, one_record_per_patient=True).names_patients() is True
+
+
+def test_annotated_records_name_patients_only_through_a_manifest(tmp_path):
+    assert not opened(write_records(tmp_path, "a", "b")).names_patients()
+    (tmp_path / "manifest.csv").write_text("path,patient\na,1\nb,1\n")
+    assert opened(tmp_path).names_patients()
 
 
 @pytest.mark.parametrize(

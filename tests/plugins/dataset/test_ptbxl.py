@@ -78,3 +78,12 @@ def test_a_data_folder_that_cannot_be_made_is_named(served, physionet):
     physionet.home.write_text("a file in the way")
     with pytest.raises(EcgfedError, match=r"Could not save .*Set ECGFED_DATA"):
         Ptbxl(mirror=physionet.url).sources(Observer())
+
+
+def test_patients_are_named_unless_the_index_lacks_one(served, physionet):
+    assert Ptbxl(mirror=physionet.url).names_patients() and physionet.requests == []
+    assert Ptbxl(path=str(served.folder)).names_patients()
+    (served.folder / "SHA256SUMS.txt").unlink()
+    index = served.folder / "ptbxl_database.csv"
+    index.write_text(index.read_text().replace("6,70.0", "6,"))
+    assert not Ptbxl(path=str(served.folder)).names_patients()

@@ -29,7 +29,7 @@ def find_recordings(path: Path) -> list[Path]:
         if not (main := main_file(path)).exists():
             raise EcgfedError(f"{path} does not exist. Give a recording, or a folder of them.")
         return [main]
-    files = [file for file in _walk(path) if file.suffix.lower() in READABLE + UNREADABLE]
+    files = [file for file in walk(path) if file.suffix.lower() in READABLE + UNREADABLE]
     companions = {part for file in files for part in parts(file)[1:] if part != file}
     return sorted(file for file in files if file not in companions and main_file(file) == file)
 
@@ -87,8 +87,8 @@ def _digest(path: Path) -> str:
     return "unread"
 
 
-def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Links are followed, except back into a folder above."""
+def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Every file but litter and paperwork. Links are followed, except back into a folder above."""
     if (real := folder.resolve()) in above:
         return
     try:
@@ -98,6 +98,6 @@ def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
     for entry in entries:
         if entry.is_dir():
             if not (entry / "config.toml").exists():  # A run's own tables are no recordings.
-                yield from _walk(entry, above | {real})
+                yield from walk(entry, above | {real})
         elif not _PAPERWORK.fullmatch(entry.name):
             yield entry

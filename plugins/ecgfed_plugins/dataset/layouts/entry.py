@@ -15,12 +15,16 @@ Preview = Recording | NeedsOptionError | UnusableRecordError
 
 @dataclass(frozen=True)
 class Entry:
-    """`label` is the class of the whole recording, if it has one."""
+    """`label` is the class of the whole recording, if it has one.
+
+    Without `names_patient`, nothing says whose it is, and `patient` is only the file's name.
+    """
 
     path: Path
     patient: str
     label: str = ""
     site: str = ""
+    names_patient: bool = True
 
     def preview(self, hints: Hints) -> Preview:
         """The start of the recording, or what stands in the way."""

@@ -19,11 +19,12 @@ def list_folder(path: Path, root: Path) -> list[Entry]:
     annotated = list(filter(is_annotated, files))
     # A few annotated records inside class folders do not make the labels beats.
     if 2 * len(annotated) > len(files) or any(file.parent == root for file in annotated):
-        return [Entry(file, record_name(file, root)) for file in files]
+        return [Entry(file, record_name(file, root), names_patient=False) for file in files]
     by_class = defaultdict(list)
     for file in files:
         *folders, _ = file.relative_to(root).parts
-        by_class[folders[0] if folders else ""].append(Entry(file, folders[1] if folders[1:] else file.stem))
+        entry = Entry(file, folders[1]) if folders[1:] else Entry(file, file.stem, names_patient=False)
+        by_class[folders[0] if folders else ""].append(entry)
     # A folder of notes or results is no class. Its files stay, to be listed as left out.
     return [
         replace(entry, label=label)
