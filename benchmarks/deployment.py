@@ -1,6 +1,8 @@
 """Deployments on MIT-BIH across network namespaces, and what many simulated sites cost. Run it as root.
 
-python -m benchmarks.deployment [same] [traced] [faults] [bundle] [sites]
+python -m benchmarks.deployment [same] [traced] [faults] [bundle] [sites] [slow]
+
+`slow` takes about 40 minutes, and runs only if it is named.
 """
 
 import csv
@@ -16,8 +18,8 @@ from statistics import median
 import tomli_w
 
 from benchmarks.commands import measure
-from benchmarks.namespaces import SERVER_HOST, addresses, hosts, on, set_link, traced
-from benchmarks.parties import Party, parties
+from benchmarks.namespaces import SERVER_HOST, addresses, hosts, on, set_link, throttle, traced
+from benchmarks.parties import CLASSES, LEADS, Party, parties, write_hospitals
 from benchmarks.stock_superlink import bundle
 from ecgfed_core.storage import data_home
 from ecgfed_plugins.dataset.mitdb import DS1, DS2
@@ -136,14 +138,35 @@ def faults(folder: Path) -> str:
     return "\n  ".join(["finished, with one model at all four sites", *lines])
 
 
+def slow(folder: Path) -> str:
+    """One round of ResNet18 at one simulated site, over 0.5 Mbit/s each way, under default limits."""
+    provision(folder / "kits", ADDRESS, "a")
+    write_hospitals(folder / "data", "a", 30)
+    run = {"rounds": 1, "classes": CLASSES, "leads": LEADS, "model": "resnet18", "report": False}
+    (folder / "run.toml").write_text(tomli_w.dumps(run))
+    with hosts("a"), parties(folder) as start:
+        throttle("a", 500)
+        started, party = time.monotonic(), launch(start, folder, "a")
+        for own in party.values():
+            assert own.process.wait(2 * 3600) == 0, own.output
+        minutes = (time.monotonic() - started) / 60
+    models = [folder / "out", *folder.glob("kits/a/runs/*")]
+    assert len(models) == 2 and len({(run / "model.safetensors").read_bytes() for run in models}) == 1
+    megabytes = (folder / "out" / "model.safetensors").stat().st_size / 1e6
+    redialled = party["a"].output.count("Connected to") - 1
+    return (
+        f"finished in {minutes:.0f} minutes with one model of {megabytes:.0f} MB; {redialled} reconnection(s)"
+    )
+
+
 def sites(folder: Path) -> str:
     runs = {count: measure(["run", "mitdb", "--set", f"partitioner.sites={count}"]) for count in (5, 100)}
     return "".join(f"\n  {count} sites: {line}" for count, line in runs.items())
 
 
-CASES = {"same": same, "traced": trace, "faults": faults, "bundle": bundle, "sites": sites}
+CASES = {"same": same, "traced": trace, "faults": faults, "bundle": bundle, "sites": sites, "slow": slow}
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or CASES:
+    for name in sys.argv[1:] or [name for name in CASES if name != "slow"]:
         with tempfile.TemporaryDirectory() as scratch:
             print(f"{name}: {CASES[name](Path(scratch))}", flush=True)

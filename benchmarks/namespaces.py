@@ -47,6 +47,13 @@ def set_link(site: str, state: str) -> None:
     _ip("server", f"link set to-{site} {state}")
 
 
+def throttle(site: str, kilobits: int) -> None:
+    """Slow the site's cable each way, behind a queue of two seconds, as a cheap modem has."""
+    for host, device in (("server", f"to-{site}"), (site, "uplink")):
+        shaping = f"qdisc replace dev {device} root tbf rate {kilobits}kbit burst 4kb latency 2s"
+        subprocess.run(["tc", "-n", _name(host), *shaping.split()], check=True)
+
+
 def traced(log: Path) -> list[str]:
     return ["strace", "-f", "-qq", "--seccomp-bpf", "-e", "trace=connect,bind,sendto,sendmsg", "-o", str(log)]
 

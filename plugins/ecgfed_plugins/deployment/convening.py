@@ -110,6 +110,12 @@ def _away(grid: NetworkGrid, nodes: Mapping[str, int], quorum: int) -> list[str]
 
 def _admit(job: Job, fleet: Fleet, link: Link) -> Fleet:
     """The fleet of those that consent, each holding the keys of this run."""
+    shape = job.config.shape
+    other = "beat" if shape.unit == "record" else "record"
+    job.observer.note(
+        f"Inviting sites that label each {shape.unit} as {', '.join(shape.classes)}. "
+        f"If they label {other}s instead, add `--set dataset.per={other}`."
+    )
     invitation = protocol.Invitation.to(job.config, list(fleet.nodes))
     consents = _ask(fleet, link, protocol.INVITE, dict.fromkeys(fleet.nodes, invitation), Consent)
     for site in fleet.nodes:

@@ -12,12 +12,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ecgfed_core.errors import EcgfedError
 from ecgfed_plugins.deployment.kit import Kit
 from ecgfed_plugins.deployment.roster import ROSTER, Roster, read_document
+from ecgfed_plugins.deployment.transfer import LARGEST_PIECE
 
 ACTIVATE = "/v1/fleet/activate-node"
 CALLS = "deactivate-node send-node-heartbeat get-run pull-messages push-messages pull-object push-object"
 OPEN = {ACTIVATE, *(f"/v1/fleet/{call}" for call in CALLS.split())}
-# Flower sends arrays in pieces of 5 MiB.
-LARGEST_BODY = 6 * 2**20
 # A scanner must not fill the log: a refusal is told once in this many seconds, and only so many of them.
 QUIET_SECONDS, MOST_REFUSALS = 60, 30
 
@@ -39,7 +38,7 @@ class Gate:
             status, why = 403, "its key is that of no enrolled site"
         elif key not in self._enrolled_now():
             status, why = 403, f"site '{self._at_start[key]}' is revoked"
-        elif "transfer-encoding" in headers or not length.isdecimal() or int(length) > LARGEST_BODY:
+        elif "transfer-encoding" in headers or not length.isdecimal() or int(length) > LARGEST_PIECE:
             status, why = 413, "its body is too long, or of no stated length"
         else:
 

@@ -15,7 +15,10 @@ DIALLING_SECONDS = 5.0
 
 @dataclass(frozen=True)
 class Patience:
-    """An exchange lasts until `needed` sites have answered, and up to the timeout for those it awaits."""
+    """An exchange lasts until `needed` sites have answered, and up to the timeout for those it awaits.
+
+    A site's timeout starts again whenever more of its request or reply crosses, so size does not matter.
+    """
 
     needed: int
     awaits_offline: bool = False
@@ -65,8 +68,9 @@ class NetworkGrid(BareGrid):
             failed = {node: reply for node, reply in replies.items() if reply.has_error()}
             pending = [node for node in nodes if node not in replies]
             doomed = bool(patience.unanimous and failed) or len(nodes) - len(failed) < needed
-            awaited = time.monotonic() - started < timeout and any(
+            awaited = any(
                 (node in online or (patience.awaits_offline and not doomed))
+                and time.monotonic() - max(started, self._link.boxes[node].moved_at) < timeout
                 and (patience.awaits_slow or self._link.boxes[node].task_seconds() <= timeout)
                 for node in pending
             )

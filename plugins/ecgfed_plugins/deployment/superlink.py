@@ -12,7 +12,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from http import HTTPStatus
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,8 +20,8 @@ import uvicorn
 from fastapi import Depends, FastAPI, HTTPException, Request
 from flwr.app import Error, Message
 from flwr.app.message import remove_content_from_message
-from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID
-from flwr.proto import fleet_pb2
+from flwr.common.constant import HEARTBEAT_MIN_INTERVAL, NOOP_ACCOUNT_NAME, NOOP_FLWR_AID
+from flwr.proto import fleet_pb2, message_pb2
 from flwr.server.superlink.linkstate import InMemoryLinkState
 from flwr.supercore.constant import NOOP_FEDERATION_ID, TaskType
 from flwr.supercore.error import http_error_translator
@@ -37,9 +37,12 @@ from starlette.middleware.base import BaseHTTPMiddleware
 
 from ecgfed_core.errors import EcgfedError
 from ecgfed_core.federation.wire import act_as_server
+from ecgfed_plugins.deployment.copies import PROCESS_HEADER, Speaker, Verdict
 from ecgfed_plugins.deployment.gate import Gate
 from ecgfed_plugins.deployment.kit import CERTIFICATE, NODE_KEY, Kit
+from ecgfed_plugins.deployment.mailbox import Mailbox, Upload
 from ecgfed_plugins.deployment.roster import host_and_port
+from ecgfed_plugins.deployment.transfer import parse_slice
 
 # A site's request for work is held this long, so that it starts the moment there is some.
 HOLD_SECONDS, TICK = 5.0, 0.02
@@ -47,33 +50,44 @@ HOLD_SECONDS, TICK = 5.0, 0.02
 MOST_PIECES = 512
 # Time limits are the grid's to keep.
 NO_EXPIRY = 1e9
+# Flower counts a node as gone after twice its heartbeat interval.
+SILENCE_SECONDS = 2.0 * HEARTBEAT_MIN_INTERVAL
 
 
 class _State(InMemoryLinkState):
     def _cleanup_expired_task_tokens_locked(self) -> None:
         """The ServerApp is this very process, so it owes no heartbeat."""
 
+    def acknowledge_node_heartbeat(self, node_id: int, heartbeat_interval: float = 0.0) -> bool:
+        return super().acknowledge_node_heartbeat(node_id, SILENCE_SECONDS / 2)
 
-@dataclass
-class Mailbox:
-    """A site's one open request. It is offered each time the site asks for work, until it is answered."""
+    def activate_node(self, node_id: int, heartbeat_interval: float) -> bool:
+        """Flower would keep a site that dials again out until its old heartbeat ran down."""
+        return self.acknowledge_node_heartbeat(node_id)
 
-    request: Message | None = None
-    reply: Message | None = None
-    offered: set[str] = field(default_factory=set)
-    incoming: Any = None
-    busy_since: float | None = None
-    last_task_seconds: float = 0.0
+    def get_object(self, run_id: int, object_id: str) -> bytes | None:
+        key, start, length = parse_slice(object_id)
+        piece = self.object_store.get(key)
+        return piece and piece[start : start + length]
 
-    def task_seconds(self) -> float:
-        """How long the site's last task took or, if that is longer, its present one has taken."""
-        since = self.busy_since
-        return max(self.last_task_seconds, 0.0 if since is None else time.monotonic() - since)
+    # Replies go to their site's mailbox: Flower's push sessions take only whole pieces, and expire.
+
+    def start_session(self, run_id: int) -> str:
+        return ""
+
+    def store_message_and_object_tree(
+        self, message: Message, object_tree: Any, session_id: str
+    ) -> tuple[bool, list[str]]:
+        stored = self.store_message_res(message) is not None
+        return stored, _keys(object_tree) if stored else []
+
+    def store_object(self, run_id: int, session_id: str, object_id: str, object_content: bytes) -> bool:
+        return True
 
 
 class SuperLink:
     def __init__(self, kit: Kit, sites: Iterable[str], run_id: str) -> None:
-        self._kit, self._store = kit, InMemoryObjectStore()
+        self._kit, self._store = kit, InMemoryObjectStore(verify=False)
         state = self._state = _State(NoOpFederationManager(), self._store)
         # A run with no app bundle: sites run what they have installed.
         number = state.create_run(
@@ -90,6 +104,7 @@ class SuperLink:
             for site, key in sorted(keys.items())
         }
         self.boxes: dict[int, Mailbox] = defaultdict(Mailbox)
+        self._speakers: dict[int, Speaker] = defaultdict(Speaker)
         self._lock, self._closing = threading.Lock(), False
 
     def online(self) -> set[int]:
@@ -114,6 +129,7 @@ class SuperLink:
         ]
         app = FastAPI(middleware=middleware, openapi_url=None)
         app.state.linkstate_factory = SimpleNamespace(state=lambda: self._state)
+        app.state.note = note
         app.include_router(router, dependencies=[Depends(self._attend)])
         config = uvicorn.Config(
             Gate(app, self._kit, note),
@@ -145,64 +161,106 @@ class SuperLink:
 
     async def _attend(self, request: Request) -> None:
         """Runs after Flower has authenticated a call, and before its handler."""
-        match call := request.state.protobuf_request:
-            case fleet_pb2.ActivateNodeRequest():
-                # Flower would keep a killed site out until its old heartbeat ran down.
-                self._state.deactivate_node(self._state.get_node_id_by_public_key(call.public_key) or 0)
+        call, process = request.state.protobuf_request, request.headers.get(PROCESS_HEADER, "")[:64]
+        if isinstance(call, fleet_pb2.ActivateNodeRequest):
+            self._admit(self._state.get_node_id_by_public_key(call.public_key) or 0, process, request)
+            return
+        node = call.node.node_id if hasattr(call, "node") else call.node_id
+        if not self._speakers[node].made_call(process):
+            raise HTTPException(HTTPStatus.CONFLICT)
+        # Any call is a sign of life, so a heartbeat that is queued behind a transfer is not missed.
+        self._state.acknowledge_node_heartbeat(node)
+        box = self.boxes[node]
+        match call:
             case fleet_pb2.PushMessagesRequest():
                 self._expect(call)
+            case message_pb2.PullObjectRequest() | message_pb2.PushObjectRequest():
+                self._carry(box, call)
             case fleet_pb2.DeactivateNodeRequest():
-                self._settle(self.boxes[call.node_id])
+                self._settle(box)
             case fleet_pb2.PullMessagesRequest():
-                self._settle(box := self.boxes[call.node.node_id])
+                self._settle(box)
                 until = time.monotonic() + HOLD_SECONDS
                 while box.request is None and time.monotonic() < until and not self._closing:
                     await asyncio.sleep(TICK)
+                if self._speakers[node].process != process:
+                    raise HTTPException(HTTPStatus.CONFLICT)
                 self._offer(box)
+
+    def _admit(self, node: int, process: str, request: Request) -> None:
+        speaker, address = (
+            self._speakers[node],
+            request.client.host if request.client else "an unknown address",
+        )
+        match speaker.consider(process, address, node in self.online()):
+            case Verdict.ADMITTED:
+                # Here, since another copy may be considered before Flower's handler runs.
+                self._state.acknowledge_node_heartbeat(node)
+            case Verdict.UNDECIDED:
+                raise HTTPException(HTTPStatus.LOCKED)
+            case Verdict.SECOND_COPY:
+                site = next(site for site, own in self.nodes.items() if own == node)
+                request.app.state.note(
+                    f"Refused a second copy of {site}'s kit, at {address}; the run goes on with the one at "
+                    f"{speaker.address}. If {site} did not start both, revoke it: its keys have been copied."
+                )
+                raise HTTPException(HTTPStatus.CONFLICT)
+
+    def _carry(self, box: Mailbox, call: Any) -> None:
+        try:
+            key, start, length = parse_slice(call.object_id)
+        except ValueError:
+            raise HTTPException(HTTPStatus.BAD_REQUEST) from None
+        if isinstance(call, message_pb2.PullObjectRequest):
+            box.sent(key, min(start + length, len(self._store.get(key) or b"")))
+        elif not box.receive(key, start, call.object_content):
+            raise HTTPException(HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE)
 
     def _expect(self, call: Any) -> None:
         """Flower does not check that a node speaks only for itself, or how much it announces."""
         box, trees = self.boxes[call.node.node_id], call.message_object_trees
         senders = [(own.metadata.src_node_id, own.metadata.reply_to_message_id) for own in call.messages_list]
         if len(senders) != 1 or senders[0][0] != call.node.node_id or not senders[0][1] or len(trees) != 1:
-            raise HTTPException(400)
-        if len(list(objects.iterate_object_tree(trees[0]))) > MOST_PIECES:
-            raise HTTPException(413)
-        if box.incoming is not None:
-            self._store.delete(box.incoming[1].object_id)
-        box.incoming = (senders[0][1], trees[0])
+            raise HTTPException(HTTPStatus.BAD_REQUEST)
+        if len(keys := _keys(trees[0])) > MOST_PIECES:
+            raise HTTPException(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+        if box.incoming is None or box.incoming.root != trees[0].object_id:
+            box.incoming = Upload(senders[0][1], trees[0].object_id, {key: bytearray() for key in keys})
 
     def _offer(self, box: Mailbox) -> None:
         if (request := box.request) is None:
             return
         with objects.no_object_id_recompute():
             self._store.preregister(self.run.run_id, objects.get_object_tree(request))
-            for key, piece in objects.get_all_nested_objects(request).items():
+            for key, piece in (pieces := objects.get_all_nested_objects(request)).items():
                 self._store.put(key, piece.deflate())
         request.metadata.delivered_at = ""
         self._state.store_message_ins(remove_content_from_message(request))
         box.offered.add(request.metadata.message_id)
-        box.busy_since = time.monotonic()
+        box.start_task(pieces)
 
     def _settle(self, box: Mailbox) -> None:
-        """A site that asks for work has either sent its whole reply or lost its request."""
-        if box.busy_since is not None:
-            box.last_task_seconds, box.busy_since = time.monotonic() - box.busy_since, None
-        if box.incoming is not None:
-            (answered, tree), box.incoming = box.incoming, None
-            keys = (piece.object_id for piece in objects.iterate_object_tree(tree))
-            pieces = {key: self._store.get(key) or b"" for key in keys}
-            self._store.delete(tree.object_id)
+        """A site that asks for work has sent its whole reply, or was cut off and will send the rest."""
+        box.end_task()
+        if (upload := box.incoming) is not None:
             with self._lock:
-                if (
-                    (request := box.request)
-                    and request.metadata.message_id == answered
-                    and all(pieces.values())
-                ):
-                    box.request, box.reply = None, _inflate(tree.object_id, pieces, request)
+                if (request := box.request) is None or request.metadata.message_id != upload.answers:
+                    box.incoming = None
+                elif (pieces := _whole(upload)) is not None:
+                    box.incoming, box.request, box.reply = None, None, _inflate(upload.root, pieces, request)
         self._state.delete_messages(box.offered)
         while box.offered:
             self._store.delete(box.offered.pop())
+
+
+def _keys(tree: Any) -> list[str]:
+    return [piece.object_id for piece in objects.iterate_object_tree(tree)]
+
+
+def _whole(upload: Upload) -> dict[str, bytes] | None:
+    """A piece's key is the hash of its content."""
+    pieces = {key: bytes(piece) for key, piece in upload.pieces.items()}
+    return pieces if all(objects.get_object_id(piece) == key for key, piece in pieces.items()) else None
 
 
 def _inflate(root: str, pieces: dict[str, bytes], request: Message) -> Message:

@@ -16,7 +16,9 @@ class Network(Runtime):
 
     kit: str | None = Field(None, description="The server's kit.")
     sites: list[str] | None = Field(None, min_length=1, description="Who takes part; else all enrolled.")
-    timeout: float = Field(3600.0, gt=0, description="Seconds after which a round goes on with its quorum.")
+    timeout: float = Field(
+        3600.0, gt=0, description="Seconds that a round waits for a site, apart from transfers."
+    )
     quorum: int | None = Field(None, ge=1, description="The fewest sites of a round; else over half.")
     listen: str | None = Field(
         None, description="HOST:PORT to bind; else the kit's port, on every interface."

@@ -4,6 +4,7 @@ import pytest
 
 from benchmarks.parties import free_port, write_hospitals
 from ecgfed_plugins.deployment.provisioning import provision
+from ecgfed_plugins.transport.rsa_envelope import PRIVATE_KEY, new_private_key
 
 
 @pytest.fixture(scope="session")
@@ -25,3 +26,10 @@ def kits(_provisioned, tmp_path):
     shutil.copytree(_provisioned, folder := tmp_path / "kits")
     provision(folder, f"127.0.0.1:{free_port()}")
     return folder
+
+
+@pytest.fixture
+def spare_key(kits):
+    """The tests' RSA keys come round in a cycle. Go past those of `kits`, so that a new site's is its own."""
+    last = (kits / "d" / "keys" / PRIVATE_KEY).read_bytes()
+    assert any(new_private_key() == last for _ in range(16))

@@ -25,6 +25,7 @@ def test_each_party_gets_its_own_keys_and_the_same_roster(cli, tmp_path):
     assert "PRIVATE" not in (tmp_path / "f" / "federation.toml").read_text()
 
 
+@pytest.mark.usefixtures("spare_key")
 def test_adding_revoking_and_moving_keep_every_key_and_policy(cli, kits):
     (kits / "a" / "policy.toml").write_text("the site's own")
     keys, before = private_keys(kits), Kit.open(kits / "a", of_server=False).roster
@@ -38,6 +39,7 @@ def test_adding_revoking_and_moving_keep_every_key_and_policy(cli, kits):
     assert code == 1 and "holds keys that are not enrolled" in output
 
 
+@pytest.mark.usefixtures("spare_key")
 def test_a_site_can_bring_keys_that_nobody_else_ever_holds(cli, kits, tmp_path):
     assert cli("provision", "--own", "e", "--out", tmp_path / "e")[0] == 0
     for party in ("server", *"abcd"):
@@ -88,6 +90,7 @@ def test_a_wrong_or_unsafe_kit_is_named(cli, kits):
         ("split.by=beat", 'Set split.by = "patient"'),
         ("dataset={name='mitdb', records=['100']}", "dataset.records chooses records"),
         ("dataset={name='folder', path='absent'}", "must say what it holds"),
+        ("dataset.per=patient", '"beat" or "record"'),
         ("runtime=local", "use `ecgfed run`"),
         ("runtime.listen=localhost", "not HOST:PORT"),
         ("runtime.quorum=5", "there are 4 sites"),
@@ -113,6 +116,24 @@ def test_the_runs_dataset_only_describes_what_sites_must_have(kits):
         ["V1", "V2", "V3"],
         "record",
     )
+
+
+@pytest.mark.parametrize(
+    ("spec", "settings", "unit"),
+    [
+        ("quickstart", {"classes": ["N", "AF"]}, "record"),
+        ({"dataset": "mitdb"}, {"classes": ["n", "AF", "Other"]}, "record"),
+        ("quickstart", {"classes": ["N", "V"]}, "beat"),
+        ("quickstart", {"classes": [*"NSVFQ", "Paced"]}, "beat"),
+        ("quickstart", {"classes": ["N", "V"], "dataset.per": "record"}, "record"),
+        ({"dataset": {"name": "mitdb", "per": "record"}}, {"classes": ["N", "V"]}, "record"),
+        ("quickstart", {"classes": ["N", "LBBB"], "dataset.per": "beat"}, "beat"),
+    ],
+)
+def test_what_the_sites_label_follows_from_all_of_the_classes_or_is_stated(kits, spec, settings, unit):
+    config = deployed_config(spec, settings, kits / "server", Catalog())
+    assert (config.shape.unit, config.segmenter.name) == (unit, "annotation" if unit == "beat" else "qrs")
+    assert deployed_config(config.table(), {}, kits / "server", Catalog()).shape == config.shape
 
 
 def test_ecgfed_run_points_to_the_server_command(cli):

@@ -1,5 +1,6 @@
 """Whole runs whose sites are threads, so that a fault can strike at an exact message."""
 
+import shutil
 import threading
 from contextlib import ExitStack, suppress
 
@@ -40,7 +41,7 @@ def start_sites(kits, exports, monkeypatch):
     # PyTorch's random state and thread count belong to the process.
     done, one_at_a_time = threading.Event(), threading.Lock()
 
-    def start(names, dies_at=None):
+    def start(names, dies_at=None, exports=exports):
         for name in names:
             kit = Kit.open(kits / name, of_server=False)
             stack.enter_context(kit.in_use())
@@ -76,6 +77,23 @@ def test_an_error_at_the_start_costs_the_other_sites_no_second_run(kits, start_s
     (kits / "c" / "ledger.json").rmdir()
     assert list(run_server(kits / "server", RUN).metrics["sites"]) == list("abc")
     assert [charges(kits, site) for site in "abc"] == [1, 1, 1]
+
+
+@pytest.mark.parametrize(("other", "stated"), [("AF", False), ("V", True)])
+def test_sites_whose_records_are_labelled_like_beats_train(
+    kits, exports, start_sites, tmp_path, other, stated
+):
+    for old, new in zip(CLASSES, ("N", other), strict=True):
+        shutil.copytree(exports / "a" / old, tmp_path / "data" / "a" / new)
+    start_sites("a", exports=tmp_path / "data")
+    settings = {"classes": ["N", other], "rounds": 1, "report": False, "runtime.sites": ["a"]}
+    if stated:
+        with pytest.raises(EcgfedError, match="a: its labels are of records"):
+            run_server(kits / "server", "quickstart", overrides=settings)
+        assert "--set dataset.per=record" in (kits / "server" / "log.txt").read_text()
+        assert not (kits / "a" / "ledger.json").exists()
+        settings["dataset.per"] = "record"
+    assert run_server(kits / "server", "quickstart", overrides=settings).metrics["test"]["unit"] == "record"
 
 
 def test_a_site_that_consents_and_goes_is_left_out_after_the_timeout(kits, start_sites):

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 import signal
 import ssl
 
@@ -53,12 +54,14 @@ def test_three_sites_reach_the_simulated_model_through_kills_and_intruders(kits,
     run_file.write_text(tomli_w.dumps(RUN | {"dataset": {"name": "folder", "path": "only/at/the/sites"}}))
     roster = Kit.open(kits / "server", of_server=True).roster
     settings = ["--set", "runtime.quorum=3", "--set", 'runtime.sites=["a", "b", "c"]']
+    shutil.copytree(kits / "a", tmp_path / "copy")
     with parties(tmp_path) as start:
         server = start("server", "server", kits / "server", run_file, "--out", out, *settings)
         sites = {name: start(name, "site", kits / name, "--data", exports / name) for name in "abc"}
 
         server.wait_for("Round 3 of")
         sites["b"].stop()
+        copy = start("copy", "site", tmp_path / "copy", "--data", exports / "a")
         listening = {
             name: [
                 c.laddr for c in psutil.Process(party.process.pid).net_connections() if c.status == "LISTEN"
@@ -78,15 +81,18 @@ def test_three_sites_reach_the_simulated_model_through_kills_and_intruders(kits,
         revoked = start("d", "site", kits / "d", "--data", exports / "a")
         assert revoked.wait() == 1 and "unknown or revoked" in revoked.output
         server.wait_for("site 'd' is revoked")
+        assert copy.wait() == 1 and "another copy of this kit is running" in copy.output
+        server.wait_for("Refused a second copy of a's kit")
         sites["b"].start()
         server.wait_for("Round 20 of")
+        assert "another process" not in sites["b"].output
         server.stop()
         assert not (out / "metrics.json").exists()
 
         server.start()
         assert [party.wait() for party in (server, *sites.values())] == [0] * 4, server.output
     assert "Resuming" in server.output and "Round 19 of" not in server.output
-    assert not any("Traceback" in party.output for party in (server, revoked, *sites.values()))
+    assert not any("Traceback" in party.output for party in (server, revoked, copy, *sites.values()))
 
     simulated = train(run_file, {"report": False, "runtime.workers": 1}, data=exports, out=tmp_path / "local")
     for folder in (out, *(site_folder(kits, name) for name in sites)):

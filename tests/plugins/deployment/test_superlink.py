@@ -1,11 +1,12 @@
 """The SuperLink, its grid and the SuperNode over real TLS, with sites that only echo."""
 
+import shutil
 import socket
 import ssl
 import threading
 import time
 from base64 import b64encode
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -17,12 +18,13 @@ from flwr.app import Error, Message
 
 from ecgfed_core import EcgfedError
 from ecgfed_core.federation.wire import from_records, to_records
-from ecgfed_plugins.deployment import grid, superlink, supernode
+from ecgfed_plugins.deployment import grid, superlink, supernode, transfer
 from ecgfed_plugins.deployment.grid import NetworkGrid, Patience
 from ecgfed_plugins.deployment.kit import CERTIFICATE, NODE_KEY, Kit
 from ecgfed_plugins.deployment.provisioning import own_keys, provision
 from ecgfed_plugins.deployment.superlink import SuperLink
 from ecgfed_plugins.deployment.supernode import SuperNode
+from tests.plugins.deployment.relay import Relay
 
 
 def echo(run_id, message):
@@ -43,7 +45,12 @@ class Network:
         return SuperNode(kit, answer, self.notes.append, **options)
 
     def join(self, site, answer=echo, **options):
-        done, node = threading.Event(), self.node(site, answer, **options)
+        self.start(node := self.node(site, answer, **options))
+        eventually(lambda: self.link.nodes[site] in self.link.online())
+        return node
+
+    def start(self, node):
+        done = threading.Event()
 
         def serve():
             try:
@@ -54,13 +61,18 @@ class Network:
         (thread := threading.Thread(target=serve, daemon=True)).start()
         self.stack.callback(thread.join)
         self.stack.callback(done.set)
-        eventually(lambda: self.link.nodes[site] in self.link.online())
-        return node
 
     def ask(self, sites, payload=b"abc", timeout=60):
         messages = [Message(to_records(payload), self.link.nodes[site], "train") for site in sites]
         replies = {m.metadata.src_node_id: m for m in self.grid.send_and_receive(messages, timeout=timeout)}
         return {site: replies[node] for site in sites if (node := self.link.nodes[site]) in replies}
+
+    def relay(self, **options):
+        server = superlink.host_and_port(self.kit.roster.server.address)
+        return self.stack.enter_context(closing(Relay(server, **options)))
+
+    def copy_of(self, site):
+        return Kit.open(shutil.copytree(self.kits / site, self.kits / "copy"), of_server=False)
 
     def said(self, words):
         return any(words in note for note in self.notes)
@@ -104,15 +116,115 @@ def test_a_reply_cut_off_half_way_is_sent_again_without_redoing_the_work(network
     assert worked == [1] and network.said("No connection")
 
 
-def test_a_round_goes_on_after_its_timeout_and_does_not_wait_for_the_slow_site_again(network):
-    release = threading.Event()
+def test_no_time_limit_cuts_off_a_transfer_that_keeps_moving(network, monkeypatch):
+    """One piece takes 3 s each way. A call, a silence, a round and a signature's age get 1.5 s each."""
+    monkeypatch.setattr(transfer, "SLICE_SECONDS", 0.15)
+    monkeypatch.setattr(supernode, "TIMEOUT", 1.5)
+    monkeypatch.setattr(superlink, "SILENCE_SECONDS", 1.5)
+    monkeypatch.setattr(supernode, "BACKDATING", timedelta(seconds=305 - 1.5))
+    monkeypatch.setattr(supernode, "HEARTBEAT_SECONDS", 1e3)
+    network.join("a", proxy=network.relay(rate=200_000).url)
+    network.patience, payload = Patience(0, awaits_slow=False), np.random.default_rng(0).bytes(600_000)
+    assert from_records(network.ask("a", payload, timeout=1.5)["a"]) == b"run" + payload[::-1]
+    assert not network.said("No connection") and not network.said("has left")
+    assert network.link.boxes[network.link.nodes["a"]].task_seconds() < 1.5
+
+
+def test_a_link_that_breaks_many_times_in_each_piece_carries_on_where_it_was(network):
+    worked, relay = [], network.relay(cut_after=200_000)
+    network.join("a", lambda *arguments: worked.append(1) or echo(*arguments), proxy=relay.url)
+    payload = np.random.default_rng(0).bytes(600_000)
+    assert from_records(network.ask("a", payload)["a"]) == b"run" + payload[::-1]
+    assert worked == [1] and network.said("No connection")
+    assert max(relay.carried.values()) < 4 * len(payload)
+
+
+@pytest.mark.parametrize("size", [0, 1, transfer.SMALLEST_SLICE, 5 * transfer.SMALLEST_SLICE, 3_000_001])
+def test_slices_add_up_to_their_piece_whichever_calls_or_answers_are_lost(size):
+    rng, moving, held = np.random.default_rng(size), transfer.Transfer(), bytearray()
+    piece = rng.bytes(size)
+
+    def lose():
+        if rng.random() < 0.2:
+            raise ConnectionError
+
+    def pull(name):
+        _, start, length = transfer.parse_slice(name)
+        lose()
+        return piece[start : start + length]
+
+    def push(name, content):
+        start = transfer.parse_slice(name)[1]
+        lose()
+        held[start : start + len(content)] = content
+        lose()
+        return True
+
+    def retried(step, *arguments):
+        while True:
+            moving.begin("request")
+            with suppress(ConnectionError):
+                return step(*arguments)
+
+    assert retried(moving.download, ["first", "second"], pull) == {"first": piece, "second": piece}
+    retried(moving.upload, "key", piece, push)
+    assert held == piece
+
+
+def test_a_site_that_fetches_its_request_over_and_over_does_not_hold_the_round(network):
+    def crash(run_id, message):
+        raise LookupError
+
     network.join("a")
-    network.join("b", lambda *arguments: release.wait() and echo(*arguments))
+    network.join("b", crash)
+    assert list(network.ask("ab", timeout=1.0)) == ["a"]
+
+
+def test_a_second_copy_of_a_kit_is_turned_away_while_the_first_works_on(network, monkeypatch):
+    monkeypatch.setattr(supernode, "HEARTBEAT_SECONDS", 0.05)
+    second, refusals = network.node("a", lambda *_: pytest.fail("it got work"), network.copy_of("a")), []
+
+    def work(*arguments):
+        try:
+            second.serve(lambda: False)
+        except EcgfedError as error:
+            refusals.append(str(error))
+        return echo(*arguments)
+
+    network.join("a", work)
+    assert from_records(network.ask("a")["a"]) == b"runcba"
+    assert len(refusals) == 1 and "another copy of this kit is running" in refusals[0]
+    assert network.said("Refused a second copy of a's kit") and not network.said("has left")
+
+
+def test_a_killed_site_is_back_at_once_from_its_own_folder(network, monkeypatch):
+    monkeypatch.setattr(superlink, "SILENCE_SECONDS", 1e5)
+    network.node("a")._activate()
+    network.join("a")
+    assert from_records(network.ask("a")["a"]) == b"runcba" and not network.said("another process")
+
+
+def test_a_kit_that_has_moved_takes_over_once_the_old_process_is_silent(network, monkeypatch):
+    monkeypatch.setattr(superlink, "SILENCE_SECONDS", 1.5)
+    old, moved = network.node("a"), network.node("a", kit=network.copy_of("a"))
+    old._activate()
+    network.start(moved)
+    assert from_records(network.ask("a")["a"]) == b"runcba"
+    assert network.said("Waiting to see if that one has stopped") and not network.said("second copy")
+    with pytest.raises(EcgfedError, match="another copy of this kit is running"):
+        old.serve(lambda: False)
+    assert from_records(network.ask("a")["a"]) == b"runcba"
+
+
+def test_a_round_goes_on_after_its_timeout_and_does_not_wait_for_the_slow_site_again(network):
+    working, release = threading.Event(), threading.Event()
+    network.join("a")
+    network.join("b", lambda *arguments: (working.set() or release.wait()) and echo(*arguments))
     network.stack.callback(release.set)
     network.patience = Patience(1, awaits_slow=False)
     assert list(network.ask("ab", b"1", timeout=0.5)) == ["a"]
     slow_box = network.link.boxes[network.link.nodes["b"]]
-    eventually(lambda: slow_box.busy_since)
+    eventually(working.is_set)
     slow_box.busy_since -= 1e6
     assert list(network.ask("ab", b"2", timeout=1e5)) == ["a"]
     release.set()
@@ -250,27 +362,9 @@ def test_a_site_follows_no_redirect_and_no_proxy_that_it_was_not_given(kits, mon
 
 
 def test_a_site_dials_through_the_proxy_that_it_is_given(network):
-    listener, targets = socket.create_server(("127.0.0.1", 0)), []
-
-    def pipe(source, sink):
-        with suppress(OSError), sink:
-            while chunk := source.recv(65536):
-                sink.sendall(chunk)
-
-    def tunnel():
-        with suppress(OSError):
-            while near := listener.accept()[0]:
-                targets.append(near.recv(65536).split()[1].decode())
-                far = socket.create_connection(superlink.host_and_port(network.kit.roster.server.address))
-                near.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-                for ends in ((near, far), (far, near)):
-                    threading.Thread(target=pipe, args=ends, daemon=True).start()
-
-    threading.Thread(target=tunnel, daemon=True).start()
-    network.stack.callback(listener.close)
-    network.join("a", proxy=f"http://127.0.0.1:{listener.getsockname()[1]}")
+    network.join("a", proxy=(relay := network.relay()).url)
     assert from_records(network.ask("a")["a"]) == b"runcba"
-    assert set(targets) == {network.kit.roster.server.address}
+    assert relay.targets == {network.kit.roster.server.address}
 
 
 def test_a_port_in_use_is_named(network):
