@@ -54,15 +54,21 @@ class Instruction(Options):
     steps_spent: int = 0
 
 
+Withheld = Literal["update is not finite", "local model's outputs overflow", "privacy budget is spent"]
+
+
 class Report(Options):
     validation: Tally
     test: Tally | None = None
     health: Health | None = None
     train_loss: float | None = None
     update: bytes | None = None
-    withheld: Literal["update is not finite", "privacy budget is spent"] | None = None
+    withheld: Withheld | None = None
     spent: Spend | None = None
     skipped_steps: int = 0
+    # Whether the global model fails on made-up inputs, and for how many held-out examples it has no output.
+    diverged: bool = False
+    unscored: dict[Literal["validation", "test"], int] = Field({})
 
 
 Content = TypeVar("Content", bound=Options)

@@ -12,7 +12,7 @@ from ecgfed_core.errors import EcgfedError
 from ecgfed_core.federation.messages import Introduction
 from ecgfed_core.federation.suspension import Standing
 from ecgfed_core.metrics import Tally
-from ecgfed_core.storage import FORMAT, append_csv, check_format, write_csv
+from ecgfed_core.storage import FORMAT, append_csv, check_format, naming, write_csv
 
 Status = Literal["trained", "idle", "suspended", "rejected", "withheld", "missed", "combined", "skipped"]
 
@@ -63,6 +63,8 @@ class Checkpoint(BaseModel):
     members: dict[str, Member]
     doubts: list[str] = []
     lifts: list[float] | None = None
+    # The sites at which training has diverged since a round was last combined, and how.
+    diverged: dict[str, str] = {}
     # The last round's rows, which await their validation figures, and the bytes of history.csv before them.
     recent: list[Row] = []
     settled_bytes: int = 0
@@ -86,7 +88,7 @@ def write_history(path: Path, settled_bytes: int, settled: list[Row], recent: li
     if not path.exists() or not 0 < settled_bytes <= path.stat().st_size:
         write_csv(path, [Row.model_fields])
         settled_bytes = path.stat().st_size
-    with path.open("r+b") as file:
+    with naming(path), path.open("r+b") as file:
         file.seek(file.truncate(settled_bytes))
         append_csv(file, (dict(row).values() for row in settled))
         settled_bytes = file.tell()

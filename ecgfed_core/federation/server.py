@@ -7,6 +7,7 @@ import numpy as np
 
 from ecgfed_core.contracts import EVERYONE, SERVER, Fleet, Job
 from ecgfed_core.errors import EcgfedError
+from ecgfed_core.federation import divergence
 from ecgfed_core.federation.changelog import ChangeLog
 from ecgfed_core.federation.link import ClearCodec, Link
 from ecgfed_core.federation.messages import Change, Hello, Instruction, Introduction, Report
@@ -85,17 +86,16 @@ class Server:
         started, shares = time.monotonic(), self._draw(number)
         answers = self._instruct(number, shares)
         reports = {site: answer.content for site, answer in answers.items() if answer.content}
+        divergence.check_model(number - 1, reports, self.state)
         self._review(number, reports)
         if number > 1:  # Round 1 reports on the untrained model.
             self._move_operating_point(reports)
         rows = [self._screen(number, site, answer, site in shares) for site, answer in answers.items()]
-        if number == 1 and all(row.reason == "update is not finite" for row in rows if row.site in shares):
-            raise EcgfedError(
-                "Training diverged at every site. Lower train.learning_rate, or set train.clip_norm."
-            )
         used = [row for row in rows if row.status == "trained"]
         total = Row(round=number, site=EVERYONE, status="combined", reason=f"{len(used)} site(s)")
-        if len(used) >= self.link.codec.fewest_sites:
+        enough = len(used) >= self.link.codec.fewest_sites
+        divergence.check_updates(number, reports, self.state, enough)
+        if enough:
             self.log.add(
                 self._combine(number, {row.site: reports[row.site].update or b"" for row in used}, shares)
             )
@@ -267,11 +267,12 @@ class Server:
         self.log.drop_through(min(member.applied for member in self.members.values()))
 
     def _finish(self) -> None:
+        divergence.check_progress(self.state)
         answers = self._instruct(self.config.rounds + 1, {})
+        reports = {site: answer.content for site, answer in answers.items() if answer.content}
+        divergence.check_model(self.config.rounds, reports, self.state)
         final = self.state.final | {
-            site: Final(validation=answer.content.validation, test=answer.content.test)
-            for site, answer in answers.items()
-            if answer.content and answer.content.test
+            site: Final(validation=own.validation, test=own.test) for site, own in reports.items() if own.test
         }
         if not final:
             raise EcgfedError("No site answered the final request. Repeat the command with --resume.")
@@ -280,7 +281,8 @@ class Server:
                 f"{site} lacks the final model, and the test figures lack it: {answers[site].failure}. "
                 "Once it is back, repeat the command with --resume."
             )
-        self.state.final = final
+        doubts = (doubt for own in reports.items() for doubt in divergence.describe_unscored(*own))
+        self.state.final, self.state.doubts = final, list(dict.fromkeys([*self.state.doubts, *doubts]))
         self._save([])
         if self.replica:
             network = build_network(self.config.model, self.shape)

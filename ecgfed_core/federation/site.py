@@ -21,10 +21,11 @@ from ecgfed_core.errors import EcgfedError, RefusedMessageError
 from ecgfed_core.federation.health import Checkup
 from ecgfed_core.federation.link import Link
 from ecgfed_core.federation.memory import MEMORY, Memory
-from ecgfed_core.federation.messages import Hello, Instruction, Introduction, Report
+from ecgfed_core.federation.messages import Hello, Instruction, Introduction, Report, Withheld
 from ecgfed_core.federation.replica import Replica
 from ecgfed_core.learning.hardware import Hardware
 from ecgfed_core.learning.scoring import logits_of, prior_offset
+from ecgfed_core.learning.soundness import has_diverged
 from ecgfed_core.learning.trained import TrainedModel
 from ecgfed_core.learning.training import train_round
 from ecgfed_core.learning.weights import build_network, read_weights, write_weights
@@ -78,7 +79,15 @@ class Site:
     def follow(self, number: int, sealed: bytes) -> bytes:
         instruction = self._link.receive(sealed, Instruction, number, SERVER)
         with self._hardware.repeatable(derive_seed(self.config.seed, "torch", self.name, number)):
-            return self._link.send(self.vet(self._report(number, instruction)), number, SERVER)
+            report = self._report(number, instruction)
+        vetted = self.vet(report)
+        # What is kept back of a held-out set includes how much of it could not be scored.
+        unscored = {
+            part: count
+            for part, count in report.unscored.items()
+            if getattr(vetted, part) == getattr(report, part)
+        }
+        return self._link.send(vetted.model_copy(update={"unscored": unscored}), number, SERVER)
 
     def _report(self, number: int, instruction: Instruction) -> Report:
         memory, guard = self._recall()
@@ -97,15 +106,18 @@ class Site:
         write_weights(network, replica.weights)
 
         offset = prior_offset(instruction.class_counts, self.config.prior_correction, instruction.lifts)
-        validation = self._predict(network, offset, self.holding.validation, self._hardware.autocast())
+        validation, lost = self._predict(network, offset, self.holding.validation, self._hardware.autocast())
         report: dict[str, Any] = {
             "validation": validation.tally(histograms=bool(self.config.operating_point))
         }
-        report["skipped_steps"] = replica.skipped
+        report |= {"skipped_steps": replica.skipped, "unscored": {"validation": lost} if lost else {}}
+        if has_diverged(network, self.config.model, self.cohort.shape):
+            return Report(**report, diverged=True, spent=guard.spent())
         if instruction.task == "finish":
             TrainedModel(self.config, self.cohort.shape, network, offset).save(self.folder / MODEL)
             # In fp32, so that the figures are those of the saved model on any machine.
-            test = self._predict(network, offset, self.holding.test, None)
+            test, lost = self._predict(network, offset, self.holding.test, None)
+            report["unscored"] |= {"test": lost} if lost else {}
             test.save(self.folder / PREDICTIONS)
             return Report(**report, test=test.tally(), spent=guard.spent())
 
@@ -117,15 +129,23 @@ class Site:
             else:
                 self._train(network, number, instruction, memory, guard)
                 update = memory.weights - replica.weights
-                if np.isfinite(update).all():
+                if fault := self._fault_of(update, network):
+                    report["withheld"] = fault
+                else:
                     report |= {
                         "update": self._link.codec.encode(update, instruction.share),
                         "train_loss": memory.train_loss,
                     }
                     health = health and checkup.after_training(health, network)
-                else:
-                    report["withheld"] = "update is not finite"
         return Report(**report, health=health, spent=guard.spent())
+
+    def _fault_of(self, update: Floats, network: nn.Module) -> Withheld | None:
+        """From the local weights alone, so under DP this tells no more than the noised update would."""
+        if not np.isfinite(update).all():
+            return "update is not finite"
+        if has_diverged(network, self.config.model, self.cohort.shape):
+            return "local model's outputs overflow"
+        return None
 
     def _train(
         self, network: nn.Module, number: int, instruction: Instruction, memory: Memory, guard: Guard
@@ -173,11 +193,13 @@ class Site:
 
     def _predict(
         self, network: nn.Module, offset: Floats, rows: Integers, autocast: torch.autocast | None
-    ) -> Predictions:
+    ) -> tuple[Predictions, int]:
+        """Also gives the number of rows left out because their outputs are not finite."""
         logits = np.zeros((0, len(offset)), np.float32)
         if len(rows):
             logits = logits_of(network, self._examples(rows), autocast).numpy()
-        return Predictions.of(self.cohort, rows, logits + offset)
+        finite = np.isfinite(logits).all(1)
+        return Predictions.of(self.cohort, rows[finite], logits[finite] + offset), int((~finite).sum())
 
     def _examples(self, rows: Integers) -> Examples:
         return Examples(self.cohort, rows, self.config.model.inputs(), self._hardware.device)

@@ -13,6 +13,7 @@ from ecgfed_core.data.examples import Examples
 from ecgfed_core.data.recording import Floats
 from ecgfed_core.errors import EcgfedError
 from ecgfed_core.learning.scoring import logits_of
+from ecgfed_core.learning.soundness import WAY_OUT, NotFiniteError, has_diverged
 from ecgfed_core.learning.weights import build_network
 from ecgfed_core.runfolder import RunFolder
 from ecgfed_core.seeds import derive_seed
@@ -27,9 +28,16 @@ class TrainedModel:
     offset: Floats
 
     def logits(self, examples: Examples) -> Tensor:
+        """Raises `NotFiniteError` rather than give NaN, which `argmax` would take for the first class."""
         if not len(examples):
             return torch.zeros(0, len(self.offset))
-        return logits_of(self.network, examples) + torch.from_numpy(self.offset)
+        logits = logits_of(self.network, examples) + torch.from_numpy(self.offset)
+        if lost := int((~logits.isfinite().all(1)).sum()):
+            raise NotFiniteError(
+                f"The model's outputs are not finite for {lost} of {len(logits)} examples. "
+                "Check the data's units, or train the model again with a lower train.learning_rate."
+            )
+        return logits
 
     def probabilities(self, examples: Examples) -> Tensor:
         return self.logits(examples).softmax(1)
@@ -44,6 +52,8 @@ def read_model(path: Path, config: RunConfig) -> TrainedModel:
     shape = Shape(**notes["shape"])
     network = build_network(config.model, shape)
     _fill(network, arrays, f"{path} does not fit the model in the run's config.toml. Undo any edit there.")
+    if has_diverged(network, config.model, shape, largest=np.inf):
+        raise NotFiniteError(f"{path} gives outputs that are not finite: its training diverged. {WAY_OUT}")
     config = config.model_copy(update={"classes": shape.classes})
     return TrainedModel(config, shape, network.eval(), np.array(notes["logit_offset"], np.float32))
 

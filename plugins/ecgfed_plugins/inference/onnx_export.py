@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ecgfed_core import EcgfedError
+from ecgfed_core.learning.soundness import trial_inputs
 from ecgfed_core.learning.trained import TrainedModel
 from ecgfed_core.storage import FORMAT, write_file
 from ecgfed_plugins.inference import NOTICE
@@ -52,7 +53,7 @@ def export_onnx(model: TrainedModel, out: Path) -> float:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
                 wrapped,
-                (_trial_inputs(model, 3),),
+                (trial_inputs(model.shape, model.config.model, 3),),
                 input_names=names,
                 output_names=["probabilities"],
                 dynamic_shapes=([{0: batch}] * len(names),),
@@ -77,7 +78,7 @@ def export_onnx(model: TrainedModel, out: Path) -> float:
     proto.doc_string = f"{NOTICE}."
     for key, value in describe(model).items():
         proto.metadata_props.add(key=key, value=value if isinstance(value, str) else json.dumps(value))
-    content, trial = proto.SerializeToString(), _trial_inputs(model, 7)
+    content, trial = proto.SerializeToString(), trial_inputs(model.shape, model.config.model, 7)
     onnxruntime.disable_telemetry_events()
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     (theirs,) = session.run(None, {name: part.numpy() for name, part in zip(names, trial, strict=True)})
@@ -108,11 +109,3 @@ def describe(model: TrainedModel) -> dict[str, Any]:
         | {"units": "mV", "filter": config.filter.table(), "segmenter": config.segmenter.table()},
         "simulated_data": config.dataset.is_simulated(),
     }
-
-
-def _trial_inputs(model: TrainedModel, batch: int) -> list[Tensor]:
-    generator, sizes = (
-        torch.Generator().manual_seed(batch),
-        map(model.shape.size_of, model.config.model.inputs()),
-    )
-    return [0.5 + torch.rand(batch, *size, generator=generator) for size in sizes]

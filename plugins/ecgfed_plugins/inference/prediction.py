@@ -18,6 +18,7 @@ from ecgfed_core.data.leads import lead_name
 from ecgfed_core.data.prepare import Prepared, prepare
 from ecgfed_core.data.recording import Floats, Integers
 from ecgfed_core.errors import UnusableRecordError
+from ecgfed_core.learning.soundness import NotFiniteError
 from ecgfed_core.learning.trained import TrainedModel
 from ecgfed_core.observer import Observer
 from ecgfed_core.predictions import pool_beats
@@ -104,9 +105,12 @@ def predict(
         observer.progress("Predicting", done, len(files))
 
 
-def _label(model: TrainedModel, read: Read, detector: str) -> Labelled:
+def _label(model: TrainedModel, read: Read, detector: str) -> Labelled | Unusable:
     prepared, beats = read.prepared, read.prepared.beats
-    probabilities = model.probabilities(Examples(beats, slice(None), model.config.model.inputs())).numpy()
+    try:
+        probabilities = model.probabilities(Examples(beats, slice(None), model.config.model.inputs())).numpy()
+    except NotFiniteError:
+        return Unusable(read.record, "the model's outputs for it are not finite")
     samples: Integers | None = np.rint(beats.samples * (read.rate / model.shape.rate)).astype(np.int64)
     if model.shape.unit == "record":
         probabilities, samples = np.exp(pool_beats(np.log(probabilities + 1e-30), beats.records)), None
