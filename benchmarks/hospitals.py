@@ -16,8 +16,9 @@ import numpy as np
 from ecgfed_core import run
 from ecgfed_core.api import Result
 from ecgfed_core.metrics import log_odds
+from ecgfed_core.metrics.intervals import RESAMPLES
 from ecgfed_core.observer import Observer
-from ecgfed_core.predictions import PREDICTIONS, RESAMPLES, Predictions
+from ecgfed_core.predictions import PREDICTIONS, Predictions
 from ecgfed_core.tables import parse_overrides
 
 PUBLISHED_RECALL = 0.923
@@ -73,8 +74,9 @@ def at_published_recall(predictions: Predictions, label: int) -> str:
 
 
 def figure(scores: dict[str, Any], name: str, key: str) -> str:
-    low, high = scores["intervals"]["per_class"][name][key]
-    return f"{scores['per_class'][name][key]:.3f} ({low:.2f} to {high:.2f})"
+    ends = scores["intervals"]["per_class"][name][key]
+    spread = "{:.2f} to {:.2f}".format(*ends) if ends else "too few patients for an interval"
+    return f"{scores['per_class'][name][key]:.3f} ({spread})"
 
 
 def describe(result: Result, task: Task) -> str:

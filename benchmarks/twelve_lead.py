@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
+from benchmarks.hospitals import figure
 from ecgfed_core import load_config, run
 from ecgfed_core.config import RunConfig
 from ecgfed_core.data.cohort import Cohort
@@ -46,15 +47,11 @@ def forest(cohort: Cohort, config: RunConfig) -> Predictions:
 def describe(predictions: Predictions, cohort: Cohort, keep: np.ndarray) -> str:
     rows = {key: value if key == "missed" else value[keep] for key, value in vars(predictions).items()}
     scores = Predictions(**rows).scores(cohort.shape)
-    brugada, (low, high) = (
-        scores["per_class"]["Brugada"],
-        scores["intervals"]["per_class"]["Brugada"]["auroc"],
-    )
     recalls = " ".join(f"{row['recall']:.3f}" for row in scores["per_class"].values() if row["support"])
     return (
         f"{keep.sum()} records, accuracy {scores['accuracy']:.3f}, "
         f"balanced {scores['balanced_accuracy']:.3f}, recalls {recalls}, "
-        f"Brugada ({brugada['support']}) AUROC {brugada['auroc']:.3f} ({low:.2f} to {high:.2f})"
+        f"Brugada ({scores['per_class']['Brugada']['support']}) AUROC {figure(scores, 'Brugada', 'auroc')}"
     )
 
 

@@ -110,7 +110,7 @@ def _complete(job: Job, resume: bool) -> None:
                 single = config.model_copy(update={"split": split.model_copy(update={"fold": number})})
                 _complete(Job(single, fold, job.observer), resume=True)
             job.observer.progress("Folds", len(folds), len(folds))
-            pool_folds(folder, folds, config.shape)
+            pool_folds(folder, folds, config)
             return
         with config.runtime.start(job) as fleet:
             # Imported here so that a runtime's workers can start while PyTorch and Flower load.

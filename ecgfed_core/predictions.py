@@ -10,20 +10,26 @@ import numpy as np
 from ecgfed_core.contracts import Shape
 from ecgfed_core.data.cohort import Cohort
 from ecgfed_core.data.recording import Floats, Integers
-from ecgfed_core.metrics import CLASS_SCORES, OVERALL_SCORES, Tally, cells_of, scores_of, unfold_cells
-from ecgfed_core.seeds import stream
+from ecgfed_core.metrics.intervals import intervals_of
+from ecgfed_core.metrics.score_counts import ScoreCounts
+from ecgfed_core.metrics.tally import Tally, answers, margin_of
 from ecgfed_core.storage import load_arrays, save_arrays
 
 PREDICTIONS = "test.safetensors"
-RESAMPLES = 500
 
 
 def pool_beats(logits: Floats, records: Integers) -> Floats:
-    """A row for each record, numbered from 0: the log of its beats' mean probabilities."""
-    stable = np.nan_to_num(logits).astype(np.float64)
-    sums = np.zeros((records.max(initial=-1) + 1, logits.shape[1]))
-    np.add.at(sums, records, np.exp(stable - np.logaddexp.reduce(stable, 1, keepdims=True)))
-    return np.asarray(np.log(sums / np.bincount(records)[:, None] + 1e-30), np.float32)
+    """A row for each record, numbered from 0: the log of its beats' mean probabilities.
+
+    It stays in logs and in double precision, so that neither sure nor unsure records tie. NaN stays NaN.
+    """
+    exact = logits.astype(np.float64)
+    sums = np.full((records.max(initial=-1) + 1, logits.shape[1]), -np.inf)
+    with np.errstate(invalid="ignore"):
+        exact -= exact.max(1, keepdims=True)
+        np.logaddexp.at(sums, records, exact - np.logaddexp.reduce(exact, 1, keepdims=True))
+    pooled: Floats = sums - np.log(np.bincount(records))[:, None]
+    return pooled
 
 
 @dataclass(frozen=True)
@@ -62,9 +68,18 @@ class Predictions:
 
     def tally(self, histograms: bool = True) -> Tally:
         real = self.labels >= 0
-        spurious = np.bincount(self.logits[~real].argmax(1), minlength=self.logits.shape[1])
+        spurious = np.bincount(answers(self.logits[~real]), minlength=self.logits.shape[1])
         counted = Tally.count(self.logits[real], self.labels[real], histograms)
         return counted.model_copy(update={"missed": self.missed.tolist(), "spurious": spurious.tolist()})
+
+    def tally_for_threshold(self, label: int | None) -> Tally:
+        """Counts, and no scores other than those that an operating point for this class needs."""
+        tally, real = self.tally(histograms=False), self.labels >= 0
+        if label is None:
+            return tally
+        margin = ScoreCounts.of(margin_of(self.logits[real], label), self.labels[real] == label)
+        # A site without cases has no say in the threshold, so its scores stay with it.
+        return tally.model_copy(update={"margin": margin if any(margin.cases) else None})
 
     def once_each(self, shape: Shape) -> "Predictions":
         """Under a split by beat, several sites score the same record. This pools their answers."""
@@ -87,26 +102,5 @@ class Predictions:
         }
 
     def intervals(self, classes: Sequence[str]) -> dict[str, Any] | None:
-        """95% intervals of each score, from resampling whole patients. None with fewer than two."""
         real = self.labels >= 0
-        distinct, patients = np.unique(self.patients[real], return_inverse=True)
-        if (count := len(distinct)) < 2:
-            return None
-        pairs, repeats = np.unique(
-            cells_of(self.logits[real], self.labels[real]) * count + patients[:, None], return_counts=True
-        )
-        (cells, owners), rng, draws = np.divmod(pairs, count), stream(0, "intervals"), []
-        for _ in range(RESAMPLES):
-            weights = np.bincount(rng.integers(count, size=count), minlength=count)[owners] * repeats
-            draws.append(scores_of(*unfold_cells(cells, len(classes), weights), classes))
-        per_class = {
-            name: {key: _middle([draw["per_class"][name][key] for draw in draws]) for key in CLASS_SCORES}
-            for name in classes
-        }
-        overall = {key: _middle([draw[key] for draw in draws]) for key in OVERALL_SCORES}
-        return {"level": 0.95, "patients": count, **overall, "per_class": per_class}
-
-
-def _middle(values: list[float | None]) -> list[float] | None:
-    defined = [value for value in values if value is not None]
-    return [float(end) for end in np.quantile(defined, [0.025, 0.975])] if defined else None
+        return intervals_of(self.logits[real], self.labels[real], self.patients[real], classes)

@@ -2,23 +2,26 @@
 
 import csv
 import json
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
+from ecgfed_core.config import RunConfig
 from ecgfed_core.contracts import Shape
-from ecgfed_core.metrics import Tally
+from ecgfed_core.metrics import ScoreCounts, Tally
+from ecgfed_core.metrics.operating_point import achieved
 from ecgfed_core.predictions import PREDICTIONS, Predictions
 from ecgfed_core.runfolder import MODEL, RunFolder
-from ecgfed_core.storage import save_arrays, write_file, write_json
+from ecgfed_core.storage import load_arrays, save_arrays, write_file, write_json
 
 
 def gather(folder: RunFolder, shape: Shape) -> None:
     """In a simulation the user is every party, so the result may draw on what the sites kept."""
     metrics = json.loads(folder.summary.read_bytes())
-    histograms = metrics.pop("test_histograms")
+    histograms: list[ScoreCounts] | None = [ScoreCounts(**own) for own in metrics.pop("test_histograms")]
     finished = [folder.sites / name for name, site in metrics["sites"].items() if site["test"]]
     if finished := [site for site in finished if site.exists()]:
         if not folder.model.exists():
@@ -33,9 +36,20 @@ def gather(folder: RunFolder, shape: Shape) -> None:
     write_json(folder.metrics, metrics)
 
 
-def _keep_histograms(folder: RunFolder, histograms: list[list[list[int]]] | None) -> None:
+def _keep_histograms(folder: RunFolder, histograms: Sequence[ScoreCounts] | None) -> None:
+    """`[class][controls, cases][place]`. It is shared with the model, so it holds order and no score."""
     if histograms:
-        save_arrays(folder.histograms, {"test": np.array(histograms)}, {})
+        ranked = [column.ranked() for column in histograms]
+        counts = np.zeros((len(ranked), 2, max(len(column.scores) for column in ranked)), np.int64)
+        for own, column in zip(counts, ranked, strict=True):
+            own[:, : len(column.scores)] = column.controls, column.cases
+        save_arrays(folder.histograms, {"test": counts}, {})
+
+
+def read_histograms(folder: RunFolder) -> list[ScoreCounts]:
+    """Each class's test counts in order of score, or nothing where the folder lacks them."""
+    stored = load_arrays(folder.histograms)[0]["test"] if folder.histograms.exists() else ()
+    return [ScoreCounts.tabulate(np.arange(own.shape[1]), *own) for own in stored]
 
 
 def _count_remarks(folder: RunFolder) -> dict[str, Counter[str]]:
@@ -47,34 +61,81 @@ def _count_remarks(folder: RunFolder) -> dict[str, Counter[str]]:
     return counts
 
 
-def pool_folds(folder: RunFolder, folds: Sequence[RunFolder], shape: Shape) -> None:
+def pool_folds(folder: RunFolder, folds: Sequence[RunFolder], config: RunConfig) -> None:
     """Score every patient once, by the fold's model that did not train on them."""
-    each = [fold.read_metrics() for fold in folds]
-    by_site = {
-        name: Predictions.joined(
-            [Predictions.load(fold.sites / name / PREDICTIONS) for fold in folds]
-        ).once_each(shape)
-        for name in each[0]["sites"]
-    }
-    validation = Tally(confusion=np.sum([own["validation"]["confusion"] for own in each], 0).tolist())
-    sites: dict[str, Any] = {
+    each, shape, point = [fold.read_metrics() for fold in folds], config.shape, config.operating_point
+    names = list(dict.fromkeys(name for own in each for name in own["sites"]))
+    tested: dict[str, list[Predictions]] = defaultdict(list)
+    for fold, own in zip(folds, each, strict=True):
+        for name in (name for name, site in own["sites"].items() if site["test"]):
+            tested[name].append(Predictions.load(fold.sites / name / PREDICTIONS))
+    by_site = {name: Predictions.joined(parts).once_each(shape) for name, parts in tested.items()}
+    sites = {
         name: {
             "train_beats": None,
-            "suspended_rounds": sorted({n for own in each for n in own["sites"][name]["suspended_rounds"]}),
-            "test": predictions.scores(shape),
+            "suspended_rounds": sorted({n for own in each for n in _suspensions(own).get(name, ())}),
+            # Without a score, the run counts as one to resume.
+            "test": by_site[name].scores(shape) if len(tested[name]) == len(folds) else None,
         }
-        for name, predictions in by_site.items()
+        for name in names
     }
-    totals = {key: sum(own["traffic"][key] for own in each) for key in ("upload_bytes", "download_bytes")}
     everyone = Predictions.joined(list(by_site.values())).once_each(shape)
     _keep_histograms(folder, everyone.tally().histograms)
-    pooled = {
+    validation = Tally(confusion=np.sum([own["validation"]["confusion"] for own in each], 0).tolist())
+    lacking = [name for name, site in sites.items() if not site["test"]]
+    pooled = {key: each[0][key] for key in ("format", "classes", "simulated_data", "split")} | {
         "test": everyone.scores(shape),
         "validation": {"unit": shape.unit, **validation.scores(shape.classes)},
         "sites": sites,
-        "folds": [{"test": own["test"], "seconds": own["seconds"]} for own in each],
-        "traffic": each[0]["traffic"] | totals,
+        "folds": [
+            {"test": own["test"], "suspended_rounds": _suspensions(own), "seconds": own["seconds"]}
+            for own in each
+        ],
+        "privacy": _spent_in_all([own["privacy"] for own in each if own["privacy"]]),
+        "traffic": _traffic_of_all([own["traffic"] for own in each]),
+        "records": each[0].get("records"),  # Every fold reads the same records.
+        "notes": _notes_of_all([own["notes"] for own in each])
+        + [f"{name} missed the test of a fold. Repeat the command with --resume." for name in lacking],
         "seconds": sum(own["seconds"] for own in each),
         "seconds_in_rounds": sum(own.get("seconds_in_rounds") or 0 for own in each) or None,
     }
-    write_json(folder.metrics, each[0] | pooled)
+    if point:
+        pooled["operating_point"] = achieved(pooled, point.label, point.specificity)
+        for entry, own in zip(pooled["folds"], each, strict=True):
+            entry["operating_point"] = achieved(own, point.label, point.specificity)
+    write_json(folder.metrics, pooled)
+
+
+def _suspensions(metrics: Mapping[str, Any]) -> dict[str, list[int]]:
+    return {name: rounds for name, site in metrics["sites"].items() if (rounds := site["suspended_rounds"])}
+
+
+def _notes_of_all(notes: Sequence[Sequence[str]]) -> list[str]:
+    """Each note once, with its folds unless all have it."""
+    where = {note: [str(n) for n, own in enumerate(notes) if note in own] for own in notes for note in own}
+    return [
+        note if len(folds) == len(notes) else f"Fold{'s' * (len(folds) > 1)} {', '.join(folds)}: {note}"
+        for note, folds in where.items()
+    ]
+
+
+def _traffic_of_all(each: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    rates = [rate for own in each if (rate := own["upload_bytes_per_weight"])]
+    totals = {key: sum(own[key] for own in each) for key in ("upload_bytes", "download_bytes")}
+    return {
+        "weights": each[0]["weights"],
+        "upload_bytes_per_weight": fmean(rates) if rates else None,
+    } | totals
+
+
+def _spent_in_all(each: Sequence[Mapping[str, Any]]) -> dict[str, Any] | None:
+    """The folds train on the same people, so their losses add up."""
+
+    def added(parts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        keys = parts[0].keys() & {"epsilon", "delta", "steps"}
+        sums = {key: sum(part[key] for part in parts) for key in keys}
+        return {**parts[0], **sums, "guaranteed": all(part["guaranteed"] for part in parts)}
+
+    names = dict.fromkeys(name for own in each for name in own["sites"])
+    sites = {name: added([own["sites"][name] for own in each if name in own["sites"]]) for name in names}
+    return added(each) | {"sites": sites} if each else None

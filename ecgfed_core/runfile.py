@@ -21,6 +21,7 @@ REGISTRY, CONFIG = "registry.toml", "config.toml"
 # A run folder's config.toml holds these beside the run itself.
 STAMPS = ("format", "run_id", "versions")
 ONLY_FOR_TRAINING = ("loss", "aggregator", "transport", "runtime")
+_NOT_DESCRIBED = ("seed", "report", "baselines", "explainer", FALLBACKS)
 
 
 def load_config(
@@ -69,11 +70,20 @@ def changed(
     for file in _plugin_files(anchor(table | typed, Path())):
         use_plugin_file(file, catalog)
     _check_names(typed, catalog)
+    before = _described(table)
     if data is not None:
         table = merge(table, {"dataset": dataset_for(str(data), catalog)})
     for key, value in overrides.items():
         table = override(table, key, value)
+    if "description" not in typed and _described(table) != before:
+        table = table | {"description": ""}
     return anchor(table, Path())
+
+
+def _described(table: Table) -> Table:
+    """What a description may speak of. Nothing tells which of it a text does, so any change voids it."""
+    runtime = plugin_names(table.get("runtime", []))
+    return {key: value for key, value in table.items() if key not in _NOT_DESCRIBED} | {"runtime": runtime}
 
 
 def use_plugin_file(path: Path, catalog: Catalog) -> None:

@@ -8,13 +8,14 @@ from ecgfed_core.config import RunConfig
 from ecgfed_core.contracts import Spend
 from ecgfed_core.federation.records import Checkpoint, Final
 from ecgfed_core.metrics import Tally
+from ecgfed_core.metrics.operating_point import achieved
 from ecgfed_core.storage import FORMAT, write_json
 
 
 def write_summary(path: Path, config: RunConfig, state: Checkpoint, final: Mapping[str, Final]) -> None:
     test = {site: counts.test for site, counts in final.items()}
     shape = next(iter(state.members.values())).introduction.shape
-    classes = shape.classes
+    classes, everyone = shape.classes, Tally.total(list(test.values()))
 
     def scores(*tallies: Tally) -> dict[str, Any]:
         return {"unit": shape.unit, **Tally.total(tallies).scores(classes)}
@@ -32,7 +33,8 @@ def write_summary(path: Path, config: RunConfig, state: Checkpoint, final: Mappi
             "test": scores(test[name]) if name in test else None,
         }
     totals, notes = state.totals, config.notes() + state.doubts
-    if config.operating_point and not state.lifts:
+    # A deployed site's account of itself counts no rounds and holds no lifts.
+    if config.operating_point and (state.round or not config.rounds) and not state.lifts:
         notes.append(
             "operating_point was not applied: it takes two rounds, and validation cases and controls."
         )
@@ -46,8 +48,8 @@ def write_summary(path: Path, config: RunConfig, state: Checkpoint, final: Mappi
         "simulated_data": config.dataset.is_simulated()
         or any(member.introduction.simulated for member in state.members.values()),
         "split": config.split.named or config.split.by,
-        "test": scores(*test.values()),
-        "test_histograms": Tally.total(list(test.values())).histograms,
+        "test": scores(everyone),
+        "test_histograms": [column.ranked().model_dump() for column in everyone.histograms or ()],
         "validation": scores(*(counts.validation for counts in final.values())),
         "sites": sites,
         "privacy": _privacy({name: member.spent for name, member in state.members.items() if member.spent}),
@@ -62,6 +64,10 @@ def write_summary(path: Path, config: RunConfig, state: Checkpoint, final: Mappi
         "seconds": state.seconds,
         "seconds_in_rounds": totals["milliseconds"] / 1000 or None,
     }
+    if config.split.fold is not None:
+        metrics["fold"] = {"number": config.split.fold, "of": config.split.folds}
+    if point := config.operating_point:
+        metrics["operating_point"] = achieved(metrics, point.label, point.specificity)
     write_json(path, metrics)
 
 

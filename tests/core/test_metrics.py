@@ -1,13 +1,16 @@
+import json
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 from scipy.stats import gmean
 from sklearn import metrics
 
+from ecgfed_core import EcgfedError
 from ecgfed_core.federation.health import ranking_error
-from ecgfed_core.metrics import Tally
+from ecgfed_core.metrics import Tally, threshold_for
 
 CLASSES = list("abcd")
 
@@ -31,7 +34,7 @@ def test_scores_are_scikit_learns(seed, sharpness):
     assert scores["g_mean"] == pytest.approx(gmean(recall))
     for label, row in enumerate(scores["per_class"].values()):
         auroc = metrics.roc_auc_score(labels == label, softmax(logits.astype(float), 1)[:, label])
-        assert row.pop("auroc") == pytest.approx(auroc, abs=2e-3)
+        assert row.pop("auroc") == pytest.approx(auroc, abs=1e-3)
         specificity = metrics.recall_score(labels != label, called != label)
         assert list(row.values()) == pytest.approx(
             [recall[label], precision[label], specificity, f1[label], support[label]]
@@ -43,6 +46,33 @@ def test_tallies_add_up(cut):
     logits, labels = predictions(0)
     parts = [Tally.count(logits[part], labels[part], True) for part in (slice(cut), slice(cut, None))]
     assert Tally.total(parts) == Tally.count(logits, labels, True)
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1e-2, 30, 1e6])
+def test_auroc_is_scikit_learns_at_any_scale_of_logits(scale):
+    logits, labels = predictions(0, 12_000, scale)
+    parts = [Tally.count(logits[part], labels[part], True) for part in (slice(40), slice(40, None))]
+    sent = [Tally.model_validate_json(part.model_dump_json()) for part in parts]
+    for label, row in enumerate(Tally.total(sent).scores(CLASSES)["per_class"].values()):
+        odds = logits[:, label] - logsumexp(np.delete(logits, label, 1).astype(float), 1)
+        assert row["auroc"] == pytest.approx(metrics.roc_auc_score(labels == label, odds), abs=1e-3)
+
+
+@pytest.mark.parametrize("fault", [np.nan, np.inf])
+def test_an_output_that_is_not_finite_is_never_an_answer(fault):
+    with pytest.raises(EcgfedError, match="not finite"):
+        Tally.count(np.array([[0, 1], [0, fault]], np.float32), np.array([0, 1]))
+
+
+def test_a_tally_stored_with_640_fixed_bins_still_scores_and_adds():
+    bins = np.zeros((2, 2, 640), int)
+    bins[1, 0, [304, 336]], bins[1, 1, [320, 639]] = 1, 1  # Controls at -1 and 1; cases at 0 and past 20.
+    bins[0] = bins[1, ::-1, ::-1]
+    old = Tally.model_validate_json(json.dumps({"confusion": [[1, 1], [0, 2]], "histograms": bins.tolist()}))
+    assert old.fits(2) and old.scores("ab")["per_class"]["b"]["auroc"] == 0.75
+    assert threshold_for([old], 1, 0.9) == pytest.approx(10.5, abs=0.05)
+    new = Tally.count(np.array([[0, 0.5]], np.float32), np.array([1]), True)
+    assert Tally.total([old, new]).scores("ab")["per_class"]["b"]["auroc"] == pytest.approx(4 / 6)
 
 
 def test_what_is_undefined_is_null():

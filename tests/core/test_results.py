@@ -1,5 +1,7 @@
 """Runs with a diagnosis for each record: several datasets, cross-validation, and starting from a model."""
 
+import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -7,10 +9,15 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from ecgfed_core import EcgfedError, load_config, load_model
+from ecgfed_core.console import print_result
 from ecgfed_core.data.pipeline import load_cohort
 from ecgfed_core.data.split import deal_sites
+from ecgfed_core.metrics import scores_of
+from ecgfed_core.metrics.operating_point import achieved
 from ecgfed_core.observer import Observer
 from ecgfed_core.predictions import PREDICTIONS, Predictions
+from ecgfed_core.runfolder import RunFolder
+from ecgfed_core.storage import write_json
 from tests.support import TINY, model_bytes, train
 
 DIAGNOSIS = TINY | {"dataset": {"name": "simulated", "task": "diagnosis", "patients": 60}, "rounds": 2}
@@ -31,7 +38,7 @@ def test_every_record_is_scored_once_out_of_fold(validated):
         and test["unit"] == "record"
     )
     auroc, (low, high) = test["per_class"]["RBBB"]["auroc"], test["intervals"]["per_class"]["RBBB"]["auroc"]
-    assert auroc == pytest.approx(roc_auc_score(pooled.labels == 1, pooled.logits[:, 1]), abs=0.02)
+    assert auroc == pytest.approx(roc_auc_score(pooled.labels == 1, pooled.logits[:, 1]), abs=0.001)
     assert low <= auroc <= high
     with pytest.raises(EcgfedError, match="a model for each fold"):
         load_model(validated.folder)
@@ -61,6 +68,50 @@ def test_cross_validation_resumes(validated):
     with pytest.raises(RuntimeError):
         train(DIAGNOSIS, FOLDS, out="run", observer=Stop())
     assert train(DIAGNOSIS, FOLDS, out="run", resume=True).metrics["test"] == validated.metrics["test"]
+
+
+def test_every_folds_notes_and_losses_are_kept(validated, capsys):
+    shutil.copytree(validated.folder, "run")
+    spend = {"epsilon": 1.0, "delta": 0.25, "unit": "patient", "guaranteed": True}
+    for number, notes in enumerate([["All."], ["All.", "Two."], ["Last.", "All.", "Two."]]):
+        fold = RunFolder(Path(f"run/folds/{number}"))
+        privacy = spend | {"sites": {"a": spend | {"steps": 5}}}
+        write_json(fold.metrics, fold.read_metrics() | {"notes": notes, "privacy": privacy})
+    Path("run/metrics.json").unlink()
+    metrics = train(DIAGNOSIS, FOLDS, out="run", resume=True).metrics
+    assert metrics["notes"] == ["All.", "Folds 1, 2: Two.", "Fold 2: Last."] and "fold" not in metrics
+    assert (metrics["privacy"]["epsilon"], metrics["privacy"]["sites"]["a"]["steps"]) == (3, 15)
+    print_result(fold.read_metrics(), fold.path)
+    assert "one fold of 3 alone" in capsys.readouterr().out
+
+
+def test_an_operating_point_is_judged_at_the_sites_that_have_its_class(validated, capsys):
+    def site(confusion):
+        return {"test": scores_of(np.array(confusion), None, classes), "suspended_rounds": []}
+
+    classes = validated.metrics["classes"]
+    sites = {"holder": site([[87, 0, 13], [0, 0, 0], [5, 0, 15]]), "other": site(np.diag([800, 100, 0]))}
+    metrics = {key: value for key, value in validated.metrics.items() if key != "folds"} | {"sites": sites}
+    point = achieved(metrics, classes[2], 0.9)
+    assert [point[key] for key in ("specificity", "recall", "met")] == [0.87, 0.75, False]
+    print_result(metrics | {"operating_point": point}, Path())
+    output = capsys.readouterr().out
+    assert "MISSED: specificity 0.9 was asked, and 0.870 reached on 100 test controls at holder." in output
+    assert re.search(rf"holder +{classes[2]} +0.750 +0.536 +0.870", output)
+
+
+def test_each_fold_and_the_report_say_what_the_operating_point_achieved():
+    point = {"operating_point": {"label": "RBBB", "specificity": 0.99}, "split.folds": 2, "report": True}
+    result = train(DIAGNOSIS, point | {"split.validation": 0.3})
+    parts = [
+        Predictions.joined([Predictions.load(path) for path in folder.rglob(PREDICTIONS)])
+        for folder in (result.folder, result.folder / "folds/0", result.folder / "folds/1")
+    ]
+    reached = [np.mean(own.logits.argmax(1)[own.labels != 1] != 1) for own in parts]
+    told = [own["operating_point"]["specificity"] for own in (result.metrics, *result.metrics["folds"])]
+    assert told == pytest.approx(reached)
+    page = (result.folder / "report.html").read_text()
+    assert f"0.99 was asked, and {reached[0]:.3f} reached" in page and "<th>Fold 1</th>" in page
 
 
 def test_cross_validation_is_refused_under_dp():

@@ -27,6 +27,14 @@ def test_a_registry_run_is_valid_and_survives_being_written_out(name):
     assert load_config("again.toml").table() == config.table()
 
 
+def test_a_description_does_not_outlive_a_change_to_what_it_describes():
+    for setting in ("partitioner.sites=3", "dataset=mitdb", "model=spectral_mlp", "rounds=1"):
+        assert with_set(setting).description == ""
+    assert load_config("quickstart", data="mitdb").description == ""
+    assert "simulated" in with_set("seed=3", "runtime.workers=1", "partitioner.sites=5").description
+    assert with_set("description=Mine", "rounds=1").description == "Mine"
+
+
 def test_defaults_are_safe():
     config = load_config({})
     assert config.split.by == "patient"

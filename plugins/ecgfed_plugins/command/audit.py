@@ -5,6 +5,7 @@ from rich.table import Table
 
 from ecgfed_core.cli.options import FinishedRun
 from ecgfed_core.console import describe_privacy, showing_progress, terminal
+from ecgfed_core.metrics.intervals import FEWEST_PATIENTS
 
 SIGNIFICANT = 0.01
 
@@ -26,11 +27,15 @@ def audit(run: FinishedRun) -> None:
         table.add_row(name, f"{row['members']:,}", _ranged(row, "auroc"), _ranged(row, "true_positive_rate"))
     table.add_row("Chance", "", "0.500", "0.010")
     console.print(table, soft_wrap=False)
+    if any(row["auroc_interval"] is None for row in (report, *report["per_class"].values())):
+        console.print(f"An interval takes {FEWEST_PATIENTS} patients in training, and as many outside it.")
     console.print(_verdict(report), style="bold")
     if report["privacy"]:
         ceiling = report["true_positive_rate_ceiling"]
         limit = f" No attack can find over {ceiling:.3f} at 1% false positives." if ceiling else ""
         console.print(f"Privacy: {describe_privacy(report['privacy'])}.{limit}")
+        if report["epsilon_caveat"]:
+            console.print(report["epsilon_caveat"], style="yellow")
     console.print(str(run / "audit.json"))
 
 
@@ -40,8 +45,8 @@ def _ranged(row: Mapping[str, Any], key: str) -> str:
 
 
 def _verdict(report: Mapping[str, Any]) -> str:
-    if report["auroc_interval"] is None:
-        return "There are too few patients to tell. Train with more."
     if (p := report["p_value"]) <= SIGNIFICANT:
         return f"The model leaks: this attack tells its training data from other data (p = {p:.3f})."
+    if report["auroc_interval"] is None:
+        return "There are too few patients to tell. Train with more."
     return f"This attack reads as chance (p = {p:.2f}). That is no proof of privacy: a stronger one may not."

@@ -2,13 +2,15 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from math import floor, log10
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
 from ecgfed_core import EcgfedError
+from ecgfed_core.console import epsilon_caveat, notes_of
 from ecgfed_core.metrics import OVERALL_SCORES
 from ecgfed_core.runfolder import RunFolder, essentials
 from ecgfed_core.storage import write_csv
@@ -16,7 +18,7 @@ from ecgfed_core.tables import read_toml
 from ecgfed_plugins.report.redaction import Redactor
 
 FIGURES = (*OVERALL_SCORES, "seconds", "upload_megabytes", "upload_bytes_per_weight")
-_PLACES = {"seconds": 0, "upload_megabytes": 1}
+_AMOUNTS = ("seconds", "upload_megabytes")
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Group:
 
     @property
     def simulated(self) -> bool:
-        return bool(self.runs[0]["simulated_data"])
+        return any(run["simulated_data"] for run in self.runs)
 
     @property
     def privacy(self) -> Mapping[str, Any] | None:
@@ -55,21 +57,38 @@ class Group:
     def protection(self) -> str:
         return f"epsilon {self.privacy['epsilon']:.3g} {self.unit}" if self.privacy else "no DP"
 
+    @property
+    def caveat(self) -> str | None:
+        return next(filter(None, map(epsilon_caveat, self.runs)), None)
+
     def spread(self, figure: str) -> tuple[float | None, float | None]:
         """The mean over the runs, and the sample standard deviation if there are several."""
         values = [value for run in self.runs if (value := _figures(run)[figure]) is not None]
         return fmean(values) if values else None, stdev(values) if len(values) > 1 else None
 
     def shown(self, figure: str) -> str:
-        parts = (f"{part:.{_PLACES.get(figure, 3)}f}" for part in self.spread(figure) if part is not None)
-        return "±".join(parts) or "n/a"
+        """Scores get three decimals, and amounts three significant digits or all their whole ones."""
+        mean, deviation = self.spread(figure)
+        places = max(0, 2 - floor(log10(mean))) if mean and figure in _AMOUNTS else 3
+        return "±".join(f"{part:.{places}f}" for part in (mean, deviation) if part is not None) or "n/a"
+
+
+def footnotes(notes: Sequence[Sequence[str]]) -> tuple[list[str], list[str]]:
+    """From each row's notes: every note once, numbered unless all rows have it, and each row's numbers."""
+    distinct = list(dict.fromkeys(note for own in notes for note in own))
+    partial = [note for note in distinct if not all(note in own for own in notes)]
+    numbers = {note: f"[{number}]" for number, note in enumerate(partial, 1)}
+    lines = [note for note in distinct if note not in numbers] + [
+        f"{n} {note}" for note, n in numbers.items()
+    ]
+    return lines, ["".join(n for note, n in numbers.items() if note in own) for own in notes]
 
 
 def _figures(metrics: Mapping[str, Any]) -> dict[str, float | None]:
     traffic = metrics["traffic"]
     return {key: metrics["test"][key] for key in OVERALL_SCORES} | {
         # Without the start, which the first run of a sweep pays for all.
-        "seconds": metrics.get("seconds_in_rounds") or metrics["seconds"],
+        "seconds": metrics.get("seconds_in_rounds", metrics["seconds"]),
         "upload_megabytes": traffic["upload_bytes"] / 1e6,
         "upload_bytes_per_weight": traffic["upload_bytes_per_weight"],
     }
@@ -108,12 +127,19 @@ def group_runs(folders: Iterable[RunFolder]) -> list[Group]:
         if (seed, metrics["test"]) not in ((other, run["test"]) for other, run in runs):
             runs.append((seed, metrics))
     exact, redacted = ([json.loads(key)[side] for key in members] for side in (0, 1))
+    # Where all are simulated, the page and its figures say so once.
+    mixed = len({metrics["simulated_data"] for runs in members.values() for _, metrics in runs}) > 1
+
+    def named(own: Mapping[str, Any], tables: list[dict[str, Any]], simulated: bool) -> str:
+        marks = ["(simulated)"] * (mixed and simulated) + ["(one fold)"] * ("split.fold" in own)
+        return " ".join([_variant(own, tables), *marks]).strip()
+
     groups = [
         Group(
-            variant=_variant(table, exact),
-            shareable=_variant(settings, redacted),
+            variant=named(table, exact, runs[0][1]["simulated_data"]),
+            shareable=named(settings, redacted, runs[0][1]["simulated_data"]),
             settings=settings,
-            notes=[redactor.text(note) for _, metrics in runs for note in metrics["notes"]],
+            notes=[redactor.text(note) for _, metrics in runs for note in notes_of(metrics)],
             seeds=sorted(seed for seed, _ in runs),
             runs=[metrics for _, metrics in runs],
         )
@@ -152,7 +178,9 @@ def write_table(path: Path, groups: Iterable[Group]) -> None:
             group.simulated,
             " ".join(map(str, group.seeds)),
             *(value for figure in FIGURES for value in group.spread(figure)),
+            group.caveat,
         ]
         for group in groups
     ]
-    write_csv(path, [heading + [name for figure in FIGURES for name in (figure, f"{figure}_sd")], *rows])
+    heading += [name for figure in FIGURES for name in (figure, f"{figure}_sd")]
+    write_csv(path, [[*heading, "epsilon_caveat"], *rows])

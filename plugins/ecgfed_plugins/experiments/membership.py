@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from scipy.stats import rankdata
 
 from ecgfed_core import EcgfedError, load_model
+from ecgfed_core.console import epsilon_caveat
 from ecgfed_core.data.examples import Examples
 from ecgfed_core.data.recording import Integers
 from ecgfed_core.learning.scoring import logits_of
 from ecgfed_core.metrics import log_odds
+from ecgfed_core.metrics.intervals import RESAMPLES, interval
 from ecgfed_core.observer import Observer
 from ecgfed_core.revisit import reopen_data
 from ecgfed_core.runfolder import RunFolder
@@ -21,7 +23,7 @@ from ecgfed_core.seeds import stream
 from ecgfed_core.storage import FORMAT, write_json
 
 FALSE_POSITIVE_RATE = 0.01
-RESAMPLES, PERMUTATIONS = 500, 999
+PERMUTATIONS = 999
 MOST_PER_CLASS, FEWEST_PER_CLASS = 5000, 10
 Flags = NDArray[np.bool_]
 
@@ -61,6 +63,7 @@ def audit(
         "p_value": permutation_test(scores, member, units, rng),
         "per_class": per_class,
         "privacy": privacy and {key: value for key, value in privacy.items() if key != "sites"},
+        "epsilon_caveat": epsilon_caveat(metrics),
         "true_positive_rate_ceiling": ceiling,
     }
     write_json(folder.path / "audit.json", report)
@@ -106,16 +109,12 @@ def attack(scores: NDArray[Any], member: Flags, units: Integers, rng: np.random.
         return float(np.trapezoid(true, false)), float(true[false <= FALSE_POSITIVE_RATE].max())
 
     auroc, rate = figures(resampled=False)
-    intervals = [None, None]
-    # One patient on a side cannot show how patients vary.
-    if all(unit.max() > 0 for _, unit in sides):
-        intervals = np.quantile(
-            [figures(resampled=True) for _ in range(RESAMPLES)], [0.025, 0.975], 0
-        ).T.tolist()
+    areas, rates = zip(*(figures(resampled=True) for _ in range(RESAMPLES)), strict=True)
+    counts, rows = [int(unit.max()) + 1 for _, unit in sides], [len(unit) for _, unit in sides]
     return {
         "members": int(member.sum()),
         "auroc": auroc,
-        "auroc_interval": intervals[0],
+        "auroc_interval": interval(auroc, areas, counts, rows, is_area=True),
         "true_positive_rate": rate,
-        "true_positive_rate_interval": intervals[1],
+        "true_positive_rate_interval": interval(rate, rates, counts, rows),
     }

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from ecgfed_core.console import SCORES
 from ecgfed_core.storage import write_file
-from ecgfed_plugins.experiments.comparison import Group
+from ecgfed_plugins.experiments.comparison import Group, footnotes
 from ecgfed_plugins.report.drawing import ACCENT, DISTINCT, LINE, Charts, framed, panel, pen, short
 from ecgfed_plugins.report.page import rendered, write_page
 
@@ -35,12 +35,17 @@ def write_comparison(groups: Sequence[Group], page: Path, picture: Path, files: 
             yield key, _draw_dots([group for group in groups if id(group) in best], key, title)
 
     runs = [run for group in groups for run in group.runs]
+    notes, marks = footnotes([group.notes for group in groups[:MOST_ROWS]])
+    simulated = {group.simulated for group in groups}
     facts = {
+        "simulated": True in simulated,
+        "mixed": len(simulated) > 1,
         "groups": groups,
         "runs": len(runs),
         "void": any(run["privacy"] and not run["privacy"]["guaranteed"] for run in runs),
         "by_beat": any(run["split"] == "beat" for run in runs),
-        "notes": list(dict.fromkeys(note for group in groups for note in group.notes))[:MOST_DOTS],
+        "notes": notes,
+        "marks": marks,
         "shared": [
             f"{key} = {json.dumps(value, ensure_ascii=False)}"
             for key, value in groups[0].settings.items()
@@ -53,7 +58,11 @@ def write_comparison(groups: Sequence[Group], page: Path, picture: Path, files: 
         "most_curves": DISTINCT,
         "cut_curves": len(settings) > DISTINCT,
     }
-    drawn = write_page(page, "compare.html", charts(), files, any(g.simulated for g in groups), facts)
+    # Every figure names epsilons, on its axis or in its labels.
+    names = [*QUALITY, *COSTS, *(f"privacy_{key}" for key in QUALITY)]
+    caveats = dict.fromkeys(names, next(filter(None, (group.caveat for group in groups)), None))
+    mark = "Simulated data" if all(simulated) else ""
+    drawn = write_page(page, "compare.html", charts(), files, facts, mark, caveats)
     write_file(picture, rendered(next(iter(drawn.values())), "png"))
 
 

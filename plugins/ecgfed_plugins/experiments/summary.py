@@ -5,9 +5,9 @@ from pathlib import Path
 
 from rich.table import Table
 
-from ecgfed_core.console import terminal
+from ecgfed_core.console import notes_of, terminal
 from ecgfed_core.runfolder import RunFolder
-from ecgfed_plugins.experiments.comparison import group_runs, write_table
+from ecgfed_plugins.experiments.comparison import footnotes, group_runs, write_table
 
 COLUMNS = {
     "accuracy": "Accuracy",
@@ -26,13 +26,14 @@ def summarise(folders: Sequence[RunFolder], out: Path, figures: Path | None = No
     for heading in ("Seeds", *COLUMNS.values()):
         table.add_column(heading, justify="right", no_wrap=True)
     variant = ""
-    for group in groups:
+    notes, marks = footnotes([[note for run in group.runs for note in notes_of(run)] for group in groups])
+    for group, mark in zip(groups, marks, strict=True):
         if group.variant != variant:
             table.add_row(variant := group.variant, style="bold")
-        table.add_row(group.protection, str(len(group.seeds)), *map(group.shown, COLUMNS))
+        table.add_row(f"{group.protection} {mark}".strip(), str(len(group.seeds)), *map(group.shown, COLUMNS))
     console.print(table, soft_wrap=False)
     console.print("Test figures: mean ± standard deviation over seeds. Seconds are those of the rounds.")
-    for note in dict.fromkeys(note for group in groups for run in group.runs for note in run["notes"]):
+    for note in notes:
         console.print(note, style="yellow")
     sheet, picture, page = (out / f"compare.{kind}" for kind in ("csv", "png", "html"))
     write_table(sheet, groups)

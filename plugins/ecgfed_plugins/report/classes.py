@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ecgfed_core.console import figure
+from ecgfed_core.metrics import ScoreCounts
 from ecgfed_plugins.report.drawing import (
     ACCENT,
     DISTINCT,
@@ -31,23 +32,23 @@ def draw_holdings(held: Mapping[str, Sequence[float]], classes: Sequence[str]) -
     return _draw_grid(panel("Class"), counts, shares, list(held), classes, "Share of the class")
 
 
-def draw_scores(test: Mapping[str, Any], classes: Sequence[str], histograms: np.ndarray | None) -> Charts:
+def draw_scores(test: Mapping[str, Any], classes: Sequence[str], histograms: Sequence[ScoreCounts]) -> Charts:
     counts = np.array(test["confusion"], float)
     if not counts.any():
         return
     shares = counts / counts.sum(1, keepdims=True).clip(1)
     axes = panel("Predicted class", "True class")
     yield "confusion", _draw_grid(axes, counts, shares, classes, classes, "Share of the true class")
-    if histograms is None or not (scored := np.flatnonzero(histograms.sum(2).all(1))).size:
+    if not any(column.roc() for column in histograms):
         return
     roc, precise = panel("False-positive rate", "Recall"), panel("Recall", "Precision")
     roc.plot([0, 1], [0, 1], color=MUTED, linewidth=0.6)
-    for label in scored.tolist():
-        name, (false_rate, recall, precision) = classes[label], operating_points(histograms[label])
-        auroc, average = test["per_class"][name]["auroc"], np.diff(recall) @ precision[1:]
-        for axes, x, y, area, steps in [
-            (roc, false_rate, recall, auroc, "default"),
-            (precise, recall, precision, average, "steps-pre"),
+    for label, (name, column) in enumerate(zip(classes, histograms, strict=True)):
+        if not ((rates := column.roc()) and (shares := column.precision_recall())):
+            continue
+        for axes, (x, y), area, steps in [
+            (roc, rates, test["per_class"][name]["auroc"], "default"),
+            (precise, shares[::-1], column.average_precision(), "steps-pre"),
         ]:
             style: dict[str, Any] = pen(label) | {"label": f"{short(name)} ({figure(area)})"}
             if len(classes) > DISTINCT:
@@ -58,17 +59,11 @@ def draw_scores(test: Mapping[str, Any], classes: Sequence[str], histograms: np.
         yield name, framed(axes, height=2.4)
 
 
-def operating_points(histogram: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """False-positive rate, recall and precision, as the threshold falls from above the highest score."""
-    false, true = np.pad(histogram[:, histogram.any(0)][:, ::-1].cumsum(1), ((0, 0), (1, 0)))
-    precision = true[1:] / (true + false)[1:]
-    return false / false[-1], true / true[-1], np.r_[precision[0], precision]
-
-
 def _thinned(x: np.ndarray, y: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """About `most` points at most, evenly along the curve."""
+    """About `most` points at most, evenly along the curve. Both ends of a long step stay."""
     travelled = np.r_[0, np.hypot(np.diff(x), np.diff(y)).cumsum()]
-    kept = np.r_[np.unique(np.rint(travelled / travelled[-1] * most), return_index=True)[1], -1]
+    moves = np.diff(np.rint(travelled / travelled[-1] * most / 2)) > 0
+    kept = np.r_[True, moves] | np.r_[moves, True] | (len(x) <= most)
     return x[kept], y[kept]
 
 

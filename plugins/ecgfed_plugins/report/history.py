@@ -28,7 +28,11 @@ class History:
 
     @classmethod
     def read(cls, paths: Iterable[Path], sites: Iterable[str]) -> "History | None":
-        tables = [table for path in paths if path.exists() and len(table := _read(path))]
+        tables = [
+            table.assign(fold=fold)
+            for fold, path in enumerate(paths)
+            if path.exists() and len(table := _read(path))
+        ]
         if not tables:
             return None
         rows, names = pd.concat(tables), {cell(site): site for site in sites}
@@ -40,7 +44,7 @@ class History:
         curves = spans[_MEANS].mean().join(spans[_PEAKS].max()).unstack()
         events = (
             rows[rows["status"].isin(_TROUBLE)]
-            .groupby(["site", "status"], observed=True)
+            .groupby(["fold", "site", "status"], observed=True)
             .agg(
                 rounds=("round", "nunique"),
                 first=("round", "min"),
@@ -48,7 +52,7 @@ class History:
                 why=("reason", "first"),
             )
             .reset_index()
-            .sort_values("first", kind="stable")
+            .sort_values(["fold", "first"], kind="stable")
         )
         # A failure is quoted in full, and may name a file or a record.
         events["why"] = events["why"].astype(str).mask(events["status"] == "missed", "no usable answer")

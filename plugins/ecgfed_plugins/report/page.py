@@ -1,5 +1,6 @@
 """A template and its figures as one HTML file."""
 
+import textwrap
 from base64 import b64encode
 from collections.abc import Mapping
 from io import BytesIO
@@ -8,27 +9,40 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
-from ecgfed_core.console import SCORES, describe_privacy, figure
+from ecgfed_core.console import PER_CLASS, SCORES, describe_privacy, figure
 from ecgfed_core.storage import write_file
 from ecgfed_plugins.report.drawing import MUTED, Charts, house_style
 
 
 def write_page(
-    path: Path, template: str, charts: Charts, files: Path | None, simulated: bool, facts: Mapping[str, Any]
+    path: Path,
+    template: str,
+    charts: Charts,
+    files: Path | None,
+    facts: Mapping[str, Any],
+    mark: str,
+    caveats: Mapping[str, str | None],
 ) -> dict[str, Figure]:
-    """Each chart is drawn once, for the page and for its PNG and SVG in `files`."""
+    """Each chart is drawn once, for the page and for its PNG and SVG in `files`.
+
+    Every chart bears `mark`. The page states the `caveats` itself, so only the files get them, by chart.
+    """
     with house_style():
         drawn = dict(charts)
     images = {}
     for name, chart in drawn.items():
-        if simulated:  # A figure may be copied out of its page.
-            chart.text(0.97, 0.995, "Simulated data", ha="right", va="top", size=7, color=MUTED)
+        if mark:  # A figure may be copied out of its page.
+            chart.text(0.97, 0.995, mark, ha="right", va="top", size=7, color=MUTED)
         svg = rendered(chart, "svg")
         # As an image, a figure can neither restyle the page nor run anything in it.
         images[name] = f"data:image/svg+xml;base64,{b64encode(svg).decode()}"
+        if caveat := caveats.get(name):
+            with house_style():
+                chart.supxlabel(textwrap.fill(caveat, 72), y=0, va="top", size=7, color=MUTED)
         if files:
-            write_file(files / f"{name}.svg", svg)
+            write_file(files / f"{name}.svg", rendered(chart, "svg") if caveat else svg)
             write_file(files / f"{name}.png", rendered(chart, "png"))
     templates = Environment(
         loader=PackageLoader(__package__),
@@ -38,16 +52,17 @@ def write_page(
         lstrip_blocks=True,
     )
     templates.filters.update(score=figure, count=_count, size=_size, budget=describe_privacy)
-    templates.globals.update(images=images, SCORES=SCORES)
-    html = templates.get_template(template).render(simulated=simulated, **facts)
+    templates.globals.update(images=images, SCORES=SCORES, PER_CLASS=PER_CLASS)
+    html = templates.get_template(template).render(**facts)
     write_file(path, html.encode(errors="replace"))
     return drawn
 
 
 def rendered(chart: Figure, kind: str) -> bytes:
-    content = BytesIO()
+    content, caveat = BytesIO(), chart.get_supxlabel()
+    whole = Bbox([(0, -0.05 - 0.12 * len(caveat.splitlines())), chart.get_size_inches()]) if caveat else None
     with house_style():
-        chart.savefig(content, format=kind, dpi=300, metadata={"Date": None})
+        chart.savefig(content, format=kind, dpi=300, bbox_inches=whole, metadata={"Date": None})
     return content.getvalue()
 
 

@@ -8,9 +8,16 @@ from typing import Any
 import tomli_w
 
 from ecgfed_core import Catalog
-from ecgfed_core.console import side_by_side
+from ecgfed_core.console import (
+    by_site_and_class,
+    describe_operating_point,
+    epsilon_caveat,
+    notes_of,
+    side_by_side,
+)
+from ecgfed_core.metrics.operating_point import achieved
+from ecgfed_core.results import read_histograms
 from ecgfed_core.runfolder import RunFolder
-from ecgfed_core.storage import load_arrays
 from ecgfed_core.tables import read_toml
 from ecgfed_plugins.report.baselines import draw_baselines
 from ecgfed_plugins.report.classes import draw_holdings, draw_scores
@@ -27,7 +34,8 @@ def write_report(folder: RunFolder, path: Path, files: Path | None = None) -> No
     trained = [RunFolder(folder.folds / str(number)) for number in range(folds)] or [folder]
     history = History.read((part.history for part in trained), metrics["sites"])
     held = {name: _held(site, metrics["classes"]) for name, site in metrics["sites"].items()}
-    histograms = load_arrays(folder.histograms)[0]["test"] if folder.histograms.exists() else None
+    histograms, asked = read_histograms(folder), read_toml(folder.config).get("operating_point")
+    point = asked and achieved(metrics, **asked)
 
     def charts() -> Charts:
         if history:
@@ -38,12 +46,16 @@ def write_report(folder: RunFolder, path: Path, files: Path | None = None) -> No
             yield from draw_baselines(joined)
 
     facts = {
+        "simulated": metrics["simulated_data"],
         "config": config,
         "config_text": tomli_w.dumps(config),
         "datasets": config["dataset"] if isinstance(config["dataset"], list) else [config["dataset"]],
         "summaries": _summaries(),
         "metrics": metrics,
-        "notes": [redactor.text(note) for note in metrics["notes"]],
+        "notes": [redactor.text(note) for note in notes_of(metrics)],
+        "by_site": by_site_and_class(metrics),
+        "point": point,
+        "verdict": point and describe_operating_point(point),
         "folds": folds,
         "side_by_side": side_by_side(metrics),
         "history": history,
@@ -51,14 +63,19 @@ def write_report(folder: RunFolder, path: Path, files: Path | None = None) -> No
         # Intervals are drawn from the sites' own predictions, which no site releases.
         "intervals": None if metrics["privacy"] else metrics["test"].get("intervals"),
     }
-    write_page(path, "run.html", charts(), files, metrics["simulated_data"], facts)
+    marks = ["Simulated data"] * metrics["simulated_data"]
+    if "fold" in config["split"]:
+        marks.append("One fold of {folds} (fold {fold})".format(**config["split"]))
+    write_page(
+        path, "run.html", charts(), files, facts, ". ".join(marks), {"epsilon": epsilon_caveat(metrics)}
+    )
 
 
 def _held(site: Mapping[str, Any], classes: list[str]) -> list[float]:
     """What a site trained on or, under cross-validation, all that it holds, since all is tested once."""
     if "class_counts" in site:
         return [site["class_counts"][name] for name in classes]
-    return [site["test"]["per_class"][name]["support"] for name in classes]
+    return [site["test"]["per_class"][name]["support"] if site["test"] else 0 for name in classes]
 
 
 def _summaries() -> dict[tuple[str, str], str]:

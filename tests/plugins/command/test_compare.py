@@ -1,10 +1,14 @@
 import csv
+import re
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from matplotlib.image import imread
 
+from ecgfed_core.runfolder import RunFolder
+from ecgfed_core.storage import write_json
 from tests.browser import browsing
 from tests.support import TINY, train
 
@@ -49,6 +53,36 @@ def test_the_page_shows_the_trade_off_and_no_path(cli, finished):
         assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 6
         assert page.evaluate("document.documentElement.scrollWidth") == 375
     assert requests == [] and finished.folder.name not in text + curve
+
+
+def copy_of(finished, name, seed=0, rounds=3, **metrics):
+    folder = RunFolder(shutil.copytree(finished.folder, Path("all", name)))
+    folder.write_config(finished.config.model_copy(update={"seed": seed, "rounds": rounds}), name)
+    write_json(folder.metrics, finished.metrics | metrics)
+
+
+def test_only_simulated_runs_are_marked_and_short_times_keep_their_digits(cli, finished):
+    copy_of(finished, "simulated", rounds=4)
+    for seed, seconds in enumerate([0.21, 0.25]):
+        copy_of(finished, f"real-{seed}", seed, simulated_data=False, notes=[], seconds_in_rounds=seconds)
+    output = cli("compare", "all", "--figures", "figures")[1]
+    page, chart = Path("all/compare.html").read_text(), Path("figures/accuracy.svg").read_text()
+    for text in (output, page, chart):
+        assert "rounds=4 (simulated)" in text and "rounds=3" in text and text.count("(simulated)") == 1
+    assert "Simulated data" not in page + chart and "0.230±0.028" in output and "0.230±0.028" in page
+    assert f"[1] {finished.metrics['notes'][0]}" in output and output.count("[1]") == 2
+
+
+def test_every_epsilon_comes_with_its_unit_and_once_with_what_several_sites_mean(cli):
+    run = train(TINY, {"rounds": 1, "privacy": {"name": "opacus", "epsilon": 4}}, out="all/run").folder
+    printed = [cli("run", run, "--resume"), cli("audit", run), cli("compare", "all", "--figures", "figures")]
+    cli("report", run, "--figures", "figures")
+    files = [run / "report.html", run / "audit.json", Path("all/compare.html"), Path("all/compare.csv")]
+    files += [Path(f"figures/{name}.svg") for name in ("epsilon", "privacy_accuracy", "seconds")]
+    for text in [output for _, output in printed] + [path.read_text() for path in files]:
+        # A figure sets each line apart.
+        words = " ".join(re.sub("<[^>]*>", " ", text).split())
+        assert words.count("once by each") == 1 and re.search('per patient|,patient,|"patient"', words)
 
 
 def test_a_folder_without_runs_is_named(cli):

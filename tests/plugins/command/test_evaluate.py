@@ -14,6 +14,7 @@ def test_its_scores_are_those_of_predicts_labels(cli, record_run, strangers, sav
     save_wfdb("ecgs/other/p99/ecg", recording)
     code, output = cli("evaluate", record_run, "ecgs", "--out", "scores.json")
     assert code == 0 and "95% intervals over 15 patients" in output and "not a medical device" in output
+    assert "fewer than 10 patients has no interval" in output
     cli("predict", record_run, "ecgs", "--out", "out.csv")
     rows = pd.read_csv("out.csv").query("not record.str.startswith('other')")
     true = [name.partition("/")[0] for name in rows.record]

@@ -10,9 +10,10 @@ import pytest
 from benchmarks import faults
 from ecgfed_core.errors import UnusableRecordError
 from ecgfed_core.federation.records import Row, write_history
-from ecgfed_core.metrics import BINS, scores_of
+from ecgfed_core.metrics import scores_of
+from ecgfed_core.results import read_histograms
 from ecgfed_core.runfolder import RunFolder
-from ecgfed_core.storage import load_arrays, save_arrays, write_json
+from ecgfed_core.storage import save_arrays, write_json
 from ecgfed_plugins.dataset.simulated import Simulated
 from ecgfed_plugins.report.run import write_report
 from tests.browser import browsing
@@ -81,8 +82,8 @@ def test_the_page_needs_neither_data_nor_plugins_nor_parties(clinic, cli):
 
 
 def test_the_stored_histograms_give_the_scores(clinic):
-    test, histograms = clinic.metrics["test"], load_arrays(RunFolder(clinic.folder).histograms)[0]["test"]
-    assert scores_of(np.array(test["confusion"]), histograms, HOSTILE)["per_class"] == test["per_class"]
+    test, histograms = clinic.metrics["test"], read_histograms(RunFolder(clinic.folder))
+    assert [own.auroc() for own in histograms] == [row["auroc"] for row in test["per_class"].values()]
 
 
 def test_under_dp_only_what_sites_released_is_shown(finished):
@@ -102,6 +103,9 @@ def test_cross_validation_has_one_pooled_report():
     html, figures = read(folder)
     assert list(folder.rglob("*.html")) == [folder / "report.html"]
     assert "On 30 test records" in html and {"loss", "roc", "holdings"} <= figures.keys()
+    write_report(RunFolder(folder / "folds/1"), folder / "folds/1/report.html")
+    one, figures = read(folder / "folds/1")
+    assert "One fold" not in html and all("One fold of 2" in text for text in (one, *figures.values()))
 
 
 @pytest.mark.parametrize(
@@ -125,8 +129,8 @@ def test_unusual_runs(changes, said, absent):
 @pytest.mark.parametrize(("sites", "classes", "rounds"), [(1000, 5, 10), (7, 100, 3000)])
 def test_a_large_run_stays_small_and_marks_suspensions(finished, sites, classes, rounds):
     folder, rng = RunFolder(shutil.copytree(finished.folder, Path("large"))), np.random.default_rng(0)
-    histograms, labels = rng.integers(99, size=(classes, 2, BINS)), [f"class {n}" for n in range(classes)]
-    test = {"unit": "beat", **scores_of(rng.integers(99, size=(classes, classes)), histograms, labels)}
+    histograms, labels = rng.integers(99, size=(classes, 2, 640)), [f"class {n}" for n in range(classes)]
+    test = {"unit": "beat", **scores_of(rng.integers(99, size=(classes, classes)), [0.5] * classes, labels)}
     site = {"train_beats": 9, "class_counts": dict.fromkeys(labels, 9), "suspended_rounds": [], "test": test}
     names = ["NA", "-1", *map(str, range(sites - 2))]
     changes = {"classes": labels, "test": test, "validation": test, "sites": dict.fromkeys(names, site)}
