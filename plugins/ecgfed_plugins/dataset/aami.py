@@ -6,7 +6,8 @@ import numpy as np
 
 from ecgfed_core.data.recording import Annotations, Integers
 
-SYMBOLS = {"N": "NLRej", "S": "AaJS", "V": "VE", "F": "F", "Q": "/fQ"}
+# Every beat that WFDB defines. Its scorer, bxb, gives the classes of B, n, r and ?, which MIT-BIH lacks.
+SYMBOLS = {"N": "NLRBej", "S": "AaJSn", "V": "VEr", "F": "F", "Q": "/fQ?"}
 CLASSES = tuple(SYMBOLS)
 _LABELS = {symbol: label for label, symbols in enumerate(SYMBOLS.values()) for symbol in symbols}
 

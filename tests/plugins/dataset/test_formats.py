@@ -106,6 +106,71 @@ def test_annotations_are_beats_inside_the_signal_and_once_each(tmp_path):
     assert (marks.samples.tolist(), marks.labels.tolist()) == ([100, 300, 500], [0, 2, 1])
 
 
+def test_every_beat_that_wfdb_defines_is_kept(tmp_path):
+    from wfdb.io.annotation import ann_labels, is_qrs
+
+    symbols = [label.symbol for label in ann_labels[1:] if label.symbol != '"']
+    # WFDB counts a flutter wave as a QRS complex, and EC57 does not count it as a beat.
+    beats = {label.symbol for label in ann_labels if is_qrs[label.label_store]} - {"!"}
+    annotate(header := write_wfdb(tmp_path), 10 * np.arange(1, len(symbols) + 1), symbols)
+    marks = read_recording(header).annotations
+    classes = {symbols[at // 10 - 1]: "NSVFQ"[label] for at, label in zip(*vars(marks).values(), strict=True)}
+    assert classes.keys() == beats
+    assert [classes[symbol] for symbol in "Bnr?"] == list("NSVQ")
+
+
+@pytest.mark.parametrize(
+    ("label", "name", "unit"),
+    [
+        *((label, "-aVR", "") for label in ("-aVR", "ECG -aVR", "ECG--AVR", "ECG_-aVR", "- aVR", "(-)aVR")),
+        *((label, "-aVR", "") for label in ("ECG\u2212aVR", "Lead \u2013aVR", "ECG (-aVR)", "aVRneg")),
+        *((label, "-aVR", "") for label in ("minus aVR", "aVR (inverted)", "neg_aVR", "-Lead aVR")),
+        *((label, "aVR", "") for label in ("ECG-aVR", "ECG - aVR", "Lead-aVR", "aVR-Ref", "aVR -Ref")),
+        ("ECG -III (uV)", "-III", "uV"),
+        ("-V1_mV", "-V1", "mV"),
+        ("II -mV", "II", "mV"),
+        ("I -II", "I -II", ""),
+        ("Invasive BP", "Invasive BP", ""),
+    ],
+)
+def test_a_sign_is_told_from_a_hyphen(label, name, unit):
+    assert split_label(label) == (name, unit)
+
+
+def test_a_negated_lead_is_turned_upright_in_every_format(tmp_path):
+    expected = SIGNAL * [[-1], [1]]
+    assert_is_the_signal(read_recording(write_wfdb(tmp_path, leads=("-II", "V1"))), expected)
+    assert_is_the_signal(read_recording(write_edf(tmp_path, labels=("ECG -II", "ECG V1"))), expected)
+    for header, separator, leads in (
+        ("-II,V1", ",", None),
+        ("ECG -II V1", " ", None),
+        ("", ",", ["-ii", "V1"]),
+    ):
+        np.savetxt(tmp_path / "rec.csv", SIGNAL.T, "%.3f", separator, header=header, comments="")
+        assert_is_the_signal(read_recording(tmp_path / "rec.csv", Hints(360, "mV", leads)), expected)
+    both = read_recording(write_wfdb(tmp_path, leads=("-II", "II")))
+    assert both.leads == ("-II", "II")
+    np.testing.assert_allclose(both.signal, SIGNAL, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("line", ["rec 2 360 0", "rec.dat 2 360 1440", "rec 2 360 1440 05-May-2020 14:50:55"])
+def test_odd_record_lines_are_read_without_a_warning(tmp_path, line):
+    annotate(header := write_wfdb(tmp_path), [100, 400], "NV")
+    header.write_text(header.read_text().replace("rec 2 360 1440", line))
+    assert_is_the_signal(recording := read_recording(header))
+    assert recording.annotations.samples.tolist() == [100, 400]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["length_zero.hea", "name_with_suffix.hea", "cabrera.edf"])
+def test_one_real_signal_in_other_files(cases, name):
+    clean, other = (read_recording(cases / "files" / file) for file in ("clean.hea", name))
+    assert (other.rate, set(other.leads)) == (clean.rate, set(clean.leads))
+    in_order = other.signal[[other.leads.index(lead) for lead in clean.leads]]
+    np.testing.assert_allclose(in_order, clean.signal, atol=1e-3)
+
+
 @pytest.mark.parametrize(
     ("arguments", "reason"),
     [

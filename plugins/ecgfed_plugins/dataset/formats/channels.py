@@ -14,22 +14,43 @@ _UNNAMED = re.compile(
     r"(?:ch|chan|channel|col|column|lead|sig|signal|amplitude|voltage|value|)[\W_]*\d*", re.I
 )
 _ECG = re.compile(r"e[ck]g", re.I)
+# A dash is a sign in "ECG -aVR" and "ECG--aVR", and only parts two words in "ECG-aVR" and "ECG - aVR".
+_SIGN = re.compile(r"^[-\u2010-\u2015]|(?<![^\W_])[-\u2010-\u2015](?=[a-z])|\u2212|[(\[]-[)\]]", re.I)
+_NEGATING_WORD = re.compile(r"[(\[]?(?:minus|neg(?:ative|ated)?|inv(?:erted|erse)?)[)\]]?", re.I)
+NEGATED = "-"
 # The patterns above take time with the square of a label's length.
 MAX_LABEL = 100
 
 
 def split_label(label: str) -> tuple[str, str]:
-    """The name and unit in a label such as "ECG Lead II (mV)"."""
-    name, unit = unicodedata.normalize("NFKC", label[:MAX_LABEL]).strip(" \t'\"#"), ""
+    """The name and unit in a label such as "ECG Lead II (mV)". A negated lead's name starts with "-"."""
+    label = unicodedata.normalize("NFKC", label[:MAX_LABEL]).strip(" \t'\"#")
+    sign = _SIGN.search(label)
+    # After the lead, as in "II -mV", it is no sign.
+    if not sign or _is_unsigned_lead(_split_unsigned(label[: sign.start()].strip(" -_"))[0]):
+        sign = _NEGATING_WORD.search(label)
+    if sign:
+        name, unit = _split_unsigned(f"{label[: sign.start()]} {label[sign.end() :]}".strip(" _"))
+        if _is_unsigned_lead(name):
+            return NEGATED + name, unit
+    return _split_unsigned(label)
+
+
+def _split_unsigned(label: str) -> tuple[str, str]:
+    name, unit = label, ""
     if match := _UNIT.fullmatch(name):
         name, unit = (part.strip() for part in match.groups() if part is not None)
     bare = lead_name(re.sub(r"[ _]", "", _DECORATION.sub("", name)))
-    if is_lead(bare):
+    if _is_unsigned_lead(bare):
         return bare, unit
     return (lead_name(unit), "") if lead_name(unit) in STANDARD_LEADS else (name, unit)
 
 
 def is_lead(name: str) -> bool:
+    return _is_unsigned_lead(name.removeprefix(NEGATED))
+
+
+def _is_unsigned_lead(name: str) -> bool:
     return name in STANDARD_LEADS or bool(_OTHER_LEAD.fullmatch(name))
 
 

@@ -1,6 +1,5 @@
 """EDF and continuous EDF+."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +14,7 @@ from ecgfed_plugins.dataset.formats.units import scale_of
 def read_edf(path: Path, limit: int | None) -> Stored:
     import edfio
 
-    # edfio warns of a file that was cut short, and reads what is there; and of a channel without a range.
-    with failing_as("broken EDF file"), warnings.catch_warnings(action="ignore"):
+    with failing_as("broken EDF file"):
         edf = edfio.read_edf(path, header_encoding="latin-1")
         check_limit(edf.num_signals, MAX_CHANNELS, "channels")
         chosen = ecg_channels([split_label(channel.label)[0] for channel in edf.signals])

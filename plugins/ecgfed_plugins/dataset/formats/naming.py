@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ecgfed_core.data.leads import DERIVED, STANDARD_LEADS, lead_name
+from ecgfed_core.data.leads import DERIVED, STANDARD_LEADS
 from ecgfed_core.data.recording import Floats
 from ecgfed_core.errors import UnusableRecordError
-from ecgfed_plugins.dataset.formats.channels import is_lead
+from ecgfed_plugins.dataset.formats.channels import NEGATED, is_lead, split_label
 from ecgfed_plugins.dataset.formats.hints import NeedsOptionError
 from ecgfed_plugins.dataset.formats.stored import Stored
 
@@ -21,18 +21,36 @@ SAMPLES_COMPARED = 20_000
 
 
 def name_leads(path: Path, stored: Stored, given: Sequence[str] | None) -> tuple[str, ...]:
-    """The file's own names where it has them, else the given ones, else the standard order if proven."""
-    names = stored.names
-    if not any(map(is_lead, names)):
-        if given and len(given) == len(names):
-            names = [lead_name(name) for name in given]
-            _check_limbs(path, stored, tuple(names[:6]))
-        else:
-            names = _unaided(path, stored, len(given or ()))
+    """The file's own names where it has them, else the given ones, else the standard order if proven.
+
+    A negated lead, such as -aVR of the Cabrera order, is turned upright in `stored`.
+    """
+    if any(map(is_lead, stored.names)):
+        names = _turn_upright(stored.signal, stored.names)
+    elif given and len(given) == len(stored.names):
+        names = _turn_upright(stored.signal, [_given_name(name) for name in given])
+        _check_limbs(path, stored, tuple(names[:6]))
+    else:
+        names = _unaided(path, stored, len(given or ()))
     counts = Counter(names)
     if repeated := [name for name in STANDARD_LEADS if counts[name] > 1]:
         raise UnusableRecordError("repeated lead", f"{counts[repeated[0]]} channels are called {repeated[0]}")
     return tuple(f"{name}{place}" if counts[name] > 1 else name for place, name in enumerate(names, 1))
+
+
+def _given_name(spelling: str) -> str:
+    name = split_label(spelling)[0]
+    return name if is_lead(name) else spelling.strip()
+
+
+def _turn_upright(signal: Floats, names: Sequence[str]) -> Sequence[str]:
+    """The names once that is done. A negated lead stays as it is where the file also has it upright."""
+    upright = list(names)
+    for place, name in enumerate(names):
+        if is_lead(name) and (bare := name.removeprefix(NEGATED)) not in names:
+            signal[place] *= -1
+            upright[place] = bare
+    return upright
 
 
 def _unaided(path: Path, stored: Stored, given: int) -> Sequence[str]:

@@ -1,5 +1,6 @@
 """What each format's reader returns, and how it fails."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,9 +25,13 @@ class Stored:
 
 @contextmanager
 def failing_as(reason: str) -> Iterator[None]:
-    """Around a library's parser, which raises errors of many kinds for a broken file."""
+    """Around a library's parser, which raises errors of many kinds for a broken file.
+
+    Its warnings are of what it could read all the same, such as an odd date, and are not for the user.
+    """
     try:
-        yield
+        with warnings.catch_warnings(action="ignore"):
+            yield
     except (EcgfedError, MemoryError):
         raise
     except Exception as error:

@@ -19,15 +19,21 @@ from ecgfed_plugins.dataset.formats.limits import (
 )
 from ecgfed_plugins.dataset.formats.stored import Stored, failing_as
 from ecgfed_plugins.dataset.formats.units import scale_of
+from ecgfed_plugins.dataset.formats.wfdb_header import readable_header
 
 # What wfdb divides by where a header gives no gain.
 ASSUMED_GAIN = 200
 
 
 def read_wfdb(path: Path, limit: int | None) -> Stored:
+    _check_headers(path)
+    with readable_header(path) as header:
+        return _read(header, limit)
+
+
+def _read(path: Path, limit: int | None) -> Stored:
     import wfdb
 
-    _check_headers(path)
     with failing_as("broken header"):
         header = wfdb.read_header(path)
         segmented = isinstance(header, wfdb.MultiSegmentHeader)
