@@ -1,6 +1,6 @@
 """All the labelled beats of a dataset, held on disk so that any number of processes can share them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +11,7 @@ import numpy as np
 from ecgfed_core.contracts import Shape
 from ecgfed_core.data.beats import Beats
 from ecgfed_core.data.recording import UNLABELLED, Floats, Integers, Source
-from ecgfed_core.errors import EcgfedError
+from ecgfed_core.errors import EcgfedError, UnusableRecordError
 from ecgfed_core.storage import load_arrays, replacing, save_arrays
 
 SIGNAL, INDEX = "signal.f32", "index.safetensors"
@@ -24,6 +24,10 @@ class Remark(NamedTuple):
     left_out: bool
     reason: str
     detail: str = ""
+
+    @classmethod
+    def leaving_out(cls, record: str, error: UnusableRecordError) -> "Remark":
+        return cls(record, True, error.reason, error.detail)
 
 
 @dataclass(frozen=True)
@@ -76,12 +80,17 @@ class Cohort:
 
 
 def write_cohort(
-    folder: Path, shape: Shape, entries: Iterable[Entry], fingerprint: str, remarks: list[Remark]
+    folder: Path,
+    shape: Shape,
+    entries: Iterable[Entry],
+    fingerprint: str,
+    remarks: list[Remark],
+    patient_of: Callable[[Source], str] = lambda source: source.patient,
 ) -> None:
     """Store recordings one at a time, so that memory does not grow with the dataset's signals.
 
-    `entries` must yield at least once, and may add to `remarks`. The index is written last: it marks the
-    cohort as whole.
+    `entries` must yield at least once, and may add to `remarks`; `patient_of` is asked after the last. The
+    index is written last: it marks the cohort as whole.
     """
     sources, likenesses, rows = [], [], []
     with replacing(folder / SIGNAL) as file:
@@ -97,36 +106,15 @@ def write_cohort(
             row["templates"] = entry.beats.templates
             row["missed"] = np.bincount(entry.missed, minlength=len(shape.classes))[None]
             rows.append(row)
-    patients = _join_twins(sources, likenesses, remarks)
     facts = {
         "shape": shape.model_dump(),
         "fingerprint": fingerprint,
         "remarks": remarks,
         "record_names": [source.name for source in sources],
-        "record_patients": patients,
+        "record_patients": list(map(patient_of, sources)),
         "record_likenesses": likenesses,
         "record_sites": [source.site for source in sources],
     }
     save_arrays(
         folder / INDEX, {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}, facts
     )
-
-
-def _join_twins(sources: list[Source], likenesses: list[str], remarks: list[Remark]) -> list[str]:
-    """Each record's patient, where ids that share a signal are one patient."""
-    joined: dict[str, str] = {}
-    first_with: dict[str, Source] = {}
-
-    def root(patient: str) -> str:
-        while patient in joined:
-            patient = joined[patient]
-        return patient
-
-    for source, likeness in zip(sources, likenesses, strict=True):
-        twin = first_with.setdefault(likeness, source)
-        if root(twin.patient) != root(source.patient):
-            joined[root(source.patient)] = root(twin.patient)
-            remarks.append(
-                Remark(source.name, False, "Counted as one patient with its identical twin", twin.name)
-            )
-    return [root(source.patient) for source in sources]

@@ -11,30 +11,37 @@ from pathlib import Path
 import numpy as np
 
 from ecgfed_core.config import RunConfig
+from ecgfed_core.data.cache import clear_abandoned, writing
 from ecgfed_core.data.cohort import INDEX, Cohort, Entry, Remark, write_cohort
-from ecgfed_core.data.combined import relabel
-from ecgfed_core.data.prepare import likeness, prepare
 from ecgfed_core.data.recording import Source
-from ecgfed_core.errors import EcgfedError, UnusableRecordError
+from ecgfed_core.data.screening import Screening, contradiction
+from ecgfed_core.errors import EcgfedError
 from ecgfed_core.observer import Observer
 from ecgfed_core.storage import cache_home, file_digest
 
 NAMES_IN_A_NOTE = 8
 
 
-def load_cohort(config: RunConfig, observer: Observer) -> Cohort:
-    """The run's beats, from the cache if they are there."""
+def load_cohort(config: RunConfig, observer: Observer, *, trained: bool = False) -> Cohort:
+    """The run's beats, from the cache if they are there.
+
+    Labels that contradict each other are refused, unless the run is already `trained` on them.
+    """
     sources, shape = config.dataset.sources(observer), config.shape
     fingerprint = fingerprint_of(sources)
     steps = (*config.dataset.members(), config.filter, config.segmenter)
     recipe = [(step.table(), _code_digest(type(step))) for step in steps]
     folder = cache_home() / _digest([_code_digest(Cohort), fingerprint, shape.model_dump(), recipe])[:32]
+    clear_abandoned(cache_home())
     if not (folder / INDEX).exists():
-        cache_home().mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.mkdir(mode=0o700, exist_ok=True)
-        remarks: list[Remark] = []
-        write_cohort(folder, shape, _entries(config, sources, remarks, observer), fingerprint, remarks)
+        with writing(folder):
+            if not (folder / INDEX).exists():
+                screening, remarks = Screening(config), list[Remark]()
+                entries = _entries(screening, sources, remarks, observer)
+                write_cohort(folder, shape, entries, fingerprint, remarks, screening.patient_of)
     cohort = Cohort.open(folder)
+    if not trained and (problem := contradiction(cohort.remarks)):
+        raise EcgfedError(f"{config.dataset.title}: {problem}")
     for note in summarise_remarks(cohort.remarks):
         observer.note(note)
     return cohort
@@ -45,22 +52,16 @@ def fingerprint_of(sources: Iterable[Source]) -> str:
 
 
 def _entries(
-    config: RunConfig, sources: list[Source], remarks: list[Remark], observer: Observer
+    screening: Screening, sources: list[Source], remarks: list[Remark], observer: Observer
 ) -> Iterator[Entry]:
-    own_classes, classes, kept = config.dataset.classes(), tuple(config.shape.classes), 0
+    config, kept = screening.config, 0
     for done, source in enumerate(sources):
         observer.progress("Cutting beats", done, len(sources))
-        try:
-            recording = relabel(config.dataset.read(source), own_classes, classes)
-            prepared = prepare(recording, config)
-            if (prepared.beats.labels < 0).all():
-                raise UnusableRecordError("no label among the run's classes")
-        except UnusableRecordError as error:
-            remarks.append(Remark(source.name, True, error.reason, error.detail))
-            continue
-        remarks += [Remark(source.name, False, remark) for remark in prepared.remarks]
-        kept += 1
-        yield Entry(source, prepared.beats, prepared.missed, likeness(recording, config.lead_names))
+        record = screening.screen(source)
+        remarks += record.remarks
+        if record.prepared:
+            kept += 1
+            yield Entry(source, record.prepared.beats, record.prepared.missed, record.likeness)
     observer.progress("Cutting beats", len(sources), len(sources))
     if not kept:
         example = [f"{remark.record}: {remark.detail}." for remark in remarks if remark.detail][:1]

@@ -10,7 +10,8 @@ from pydantic import Field
 from ecgfed_core.errors import EcgfedError
 from ecgfed_core.observer import Observer
 from ecgfed_plugins.dataset.diagnoses import Diagnoses, DiagnosisDataset, Entry, classes_with
-from ecgfed_plugins.dataset.formats.files import find_recordings, header_lines, walk
+from ecgfed_plugins.dataset.formats.files import READABLE, TEXT, find_recordings, header_lines, walk
+from ecgfed_plugins.dataset.layouts.folders import may_be_an_ecg
 from ecgfed_plugins.dataset.layouts.manifest import has_manifest
 from ecgfed_plugins.dataset.patients import OneRecordPerPatient
 from ecgfed_plugins.dataset.physionet import CHECKSUMS
@@ -21,6 +22,7 @@ DX_LINE = re.compile(r"^#\s*Dx\s*:(.*)$", re.MULTILINE)
 LAYOUTS = (".", "WFDBRecords/*/*", "[0-9][0-9]/[0-9][0-9][0-9]", "g[0-9]*", "*/g[0-9]*", "training/*/g[0-9]*")
 # The publishers of ecg-arrhythmia count as many patients as records. The challenges keep its records' names.
 ECG_ARRHYTHMIA_RECORD = re.compile(r"JS\d{5}")
+FILES_SAMPLED = 200
 FIRST_HEADERS = 256
 LONGEST_HEADER = 1 << 16
 
@@ -43,7 +45,9 @@ class Cinc(DiagnosisDataset):
         if has_manifest(path):
             return None
         headers = (header for layout in LAYOUTS for header in islice(path.glob(f"{layout}/[!.]*.hea"), 5))
-        return {"path": str(path)} if any(DX_LINE.search(_text(header)) for header in headers) else None
+        if any(DX_LINE.search(_text(header)) for header in headers) and _mostly_diagnosed(path):
+            return {"path": str(path)}
+        return None
 
     def classes(self) -> tuple[str, ...]:
         return tuple(self.diagnoses)
@@ -99,6 +103,17 @@ class Cinc(DiagnosisDataset):
             {str(PurePosixPath(header).parent / PurePosixPath(fields[0]).name) for fields in lines[1:]}
         )
         return Entry(name, name, files=(header, *signals), labels=classes_with(counted, self.diagnoses))
+
+
+def _mostly_diagnosed(folder: Path) -> bool:
+    """A few such records among others do not make a folder a database."""
+    files = sorted(file for file in walk(folder) if file.suffix.lower() in READABLE)
+    sample = [
+        file
+        for file in files[:: 1 + len(files) // FILES_SAMPLED]
+        if file.suffix.lower() not in TEXT or may_be_an_ecg(file)
+    ]
+    return 2 * sum(bool(DX_LINE.search(_text(file))) for file in sample) > len(sample)
 
 
 def _text(header: Path) -> str:

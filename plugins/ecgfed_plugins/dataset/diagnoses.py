@@ -2,7 +2,7 @@
 
 import json
 from abc import abstractmethod
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from csv import DictReader
 from csv import Error as CsvError
@@ -11,11 +11,11 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from ecgfed_core.contracts import Dataset
 from ecgfed_core.data.leads import STANDARD_LEADS
 from ecgfed_core.data.recording import Recording, Source, Unit
 from ecgfed_core.errors import EcgfedError, UnusableRecordError
 from ecgfed_core.observer import Observer
+from ecgfed_plugins.dataset.listing import FileDataset, Listed
 from ecgfed_plugins.dataset.physionet import PHYSIONET, Project
 
 Diagnoses = Annotated[dict[str, Annotated[list[str], Field(min_length=1)]], Field(min_length=2)]
@@ -31,8 +31,15 @@ class Entry:
     labels: tuple[int, ...] = ()
     fault: str = ""
 
+    @property
+    def passed_over(self) -> str:
+        """Why a sound record is not selected, if it is not."""
+        if self.fault or len(self.labels) == 1:
+            return ""
+        return "in several classes" if self.labels else "with a diagnosis in no class"
 
-class DiagnosisDataset(Dataset):
+
+class DiagnosisDataset(FileDataset):
     project: ClassVar[str]
     version: ClassVar[str]
     record_filters = ("per_class", "diagnoses", "alone")
@@ -59,7 +66,18 @@ class DiagnosisDataset(Dataset):
         copy.download(files, observer)
         # A missing file costs one record, when that is read, and not the run.
         digests = copy.digests([name for name in files if (copy.folder / name).is_file()])
-        return [_source(entry, digests) for entry in entries]
+        return [_source(entry, digests) for entry in _mark_contradictions(entries, digests)]
+
+    def listing(self) -> dict[str, Listed]:
+        folder, classes = self._copy().folder, self.classes()
+        return {
+            entry.name: Listed(
+                folder / entry.files[0],
+                ", ".join(classes[label] for label in entry.labels),
+                entry.passed_over,
+            )
+            for entry in self._index(Observer())
+        }
 
     def read(self, source: Source) -> Recording:
         from ecgfed_plugins.dataset.formats import NeedsOptionError, read_recording
@@ -95,8 +113,8 @@ class DiagnosisDataset(Dataset):
         for entry in index:
             if entry.fault:
                 chosen.append(entry)
-            elif len(entry.labels) != 1:
-                passed["in several classes" if entry.labels else "with a diagnosis in no class"] += 1
+            elif entry.passed_over:
+                passed[entry.passed_over] += 1
             elif taken[entry.labels[0]] == self.per_class:
                 passed["beyond per_class"] += 1
             else:
@@ -116,6 +134,19 @@ class DiagnosisDataset(Dataset):
         if absent := [name for label, name in enumerate(self.classes()) if not taken[label]]:
             observer.note(f"{self.name}: no record is in class {' or '.join(absent)}.")
         return chosen
+
+
+def _mark_contradictions(entries: list[Entry], digests: Mapping[str, str]) -> list[Entry]:
+    """Copies of one signal file in two classes are left out: a published index is not the user's to mend."""
+    signals = [tuple(map(digests.get, entry.files[1:])) for entry in entries]
+    classes = defaultdict(set)
+    for entry, signal in zip(entries, signals, strict=True):
+        if signal and all(signal) and not entry.fault:
+            classes[signal].add(entry.labels)
+    return [
+        replace(entry, fault="same signal in two classes") if len(classes[signal]) > 1 else entry
+        for entry, signal in zip(entries, signals, strict=True)
+    ]
 
 
 def _source(entry: Entry, digests: Mapping[str, str]) -> Source:

@@ -1,3 +1,4 @@
+from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -6,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, field_validator
 
-from ecgfed_core.contracts import ANNOTATIONS, Capability, Dataset
+from ecgfed_core.contracts import ANNOTATIONS, Capability
+from ecgfed_core.data.labels import label_problems
 from ecgfed_core.data.recording import Recording, Source, Unit
 from ecgfed_core.errors import EcgfedError, UnusableRecordError
 from ecgfed_core.observer import Observer
@@ -23,6 +25,7 @@ from ecgfed_plugins.dataset.formats.units import given_scale
 from ecgfed_plugins.dataset.layouts import Layout, read_layout
 from ecgfed_plugins.dataset.layouts.manifest import find_manifest
 from ecgfed_plugins.dataset.layouts.survey import survey_leads
+from ecgfed_plugins.dataset.listing import FileDataset, Listed
 from ecgfed_plugins.dataset.patients import OneRecordPerPatient
 
 if TYPE_CHECKING:
@@ -55,7 +58,7 @@ class _Scan:
         )
 
 
-class Folder(Dataset):
+class Folder(FileDataset):
     """Your own WFDB, EDF or text files: in class folders, in a manifest, or with beat annotations."""
 
     name = "folder"
@@ -93,6 +96,8 @@ class Folder(Dataset):
         return {ANNOTATIONS} if self.unit() == "beat" else ()
 
     def problems(self, config: "RunConfig") -> Iterable[str]:
+        labels = Counter(entry.label for entry in self._scan().layout.entries.values() if entry.label)
+        yield from (f"{self.path}: {problem}" for problem in label_problems(labels, config))
         first, *more = self.classes()
         others = (
             name for member in config.dataset.members() if member is not self for name in member.classes()
@@ -126,6 +131,9 @@ class Folder(Dataset):
             sources.append(Source(name, entry.patient, f"{fingerprint(entry.path)} {label}", entry.site))
             observer.progress("Checking files", done, len(entries))
         return sources
+
+    def listing(self) -> dict[str, Listed]:
+        return {name: Listed(entry.path, entry.label) for name, entry in self._scan().layout.entries.items()}
 
     def read(self, source: Source) -> Recording:
         scan = self._scan()

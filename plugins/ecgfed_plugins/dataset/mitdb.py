@@ -5,12 +5,13 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
-from ecgfed_core.contracts import ANNOTATIONS, Capability, Dataset, NamedSplit
+from ecgfed_core.contracts import ANNOTATIONS, Capability, NamedSplit
 from ecgfed_core.data.recording import Recording, Source
 from ecgfed_core.errors import EcgfedError, did_you_mean
 from ecgfed_core.observer import Observer
 from ecgfed_plugins.dataset.aami import CLASSES
 from ecgfed_plugins.dataset.layouts.manifest import has_manifest
+from ecgfed_plugins.dataset.listing import FileDataset, Listed
 from ecgfed_plugins.dataset.physionet import PHYSIONET, Project
 
 # de Chazal et al., 2004. The paced records are in neither half.
@@ -21,7 +22,7 @@ SAME_PATIENT = {"202": "201"}
 SUFFIXES = (".hea", ".dat", ".atr")
 
 
-class Mitdb(Dataset):
+class Mitdb(FileDataset):
     """The MIT-BIH Arrhythmia Database: 48 half-hour records of 47 people, in AAMI classes."""
 
     name = "mitdb"
@@ -75,6 +76,9 @@ class Mitdb(Dataset):
             )
             for record in records
         ]
+
+    def listing(self) -> dict[str, Listed]:
+        return {record: Listed(self._copy().folder / f"{record}.hea") for record in self.records or RECORDS}
 
     def read(self, source: Source) -> Recording:
         from ecgfed_plugins.dataset.formats import NeedsOptionError, read_recording

@@ -1,4 +1,4 @@
-"""Every recording at a path, read as a run with `--data PATH` would read it."""
+"""Every recording at a path, and the dataset that a run with `--data PATH` would make of them."""
 
 import os
 from collections import Counter
@@ -8,98 +8,124 @@ from pathlib import Path
 
 from ecgfed_core import Catalog, EcgfedError
 from ecgfed_core.contracts import Dataset
-from ecgfed_core.data.recording import Annotations, Recording, Source
+from ecgfed_core.data.recording import Recording, Source
 from ecgfed_core.errors import UnusableRecordError
 from ecgfed_core.observer import Observer
 from ecgfed_core.runfile import dataset_for
-from ecgfed_core.validation import configure
+from ecgfed_core.validation import configure, refusal
 from ecgfed_plugins.dataset.formats import Hints, NeedsOptionError, read_recording
-from ecgfed_plugins.dataset.formats.files import is_annotated
+from ecgfed_plugins.dataset.formats.files import TEXT
 from ecgfed_plugins.dataset.formats.units import given_scale
 from ecgfed_plugins.dataset.layouts import Layout
 from ecgfed_plugins.dataset.layouts.entry import Entry, record_name
 from ecgfed_plugins.dataset.layouts.folders import list_folder
 from ecgfed_plugins.dataset.layouts.manifest import find_manifest, read_manifest
 from ecgfed_plugins.dataset.layouts.survey import survey_leads
+from ecgfed_plugins.dataset.listing import FileDataset, Listed
 
 
 @dataclass(frozen=True)
-class Reading:
-    """`marks` are there even where a run ignores them. `refusal` is why its dataset would not take it."""
+class Member:
+    """A record is a run's `source`, or is `passed_over` for a reason. It is neither if no run can start."""
 
-    recording: Recording
-    marks: Annotations | None
-    refusal: UnusableRecordError | None = None
+    file: Path | None
+    label: str = ""
+    source: Source | None = None
+    passed_over: str = ""
 
 
 class Collection:
-    """Files that no dataset would take, such as unlabelled ones, are read all the same."""
+    """Files that no dataset would take, such as unlabelled ones, are members all the same.
+
+    `problems` are why a run could not start on them.
+    """
 
     def __init__(self, path: Path, hints: Hints, catalog: Catalog, skip: Path) -> None:
         if hints.units is not None:
             given_scale(hints.units)
         self.path, self._hints = Path(os.path.abspath(path)), hints  # noqa: PTH100
-        self._entries = _list_entries(self.path, skip.resolve())
-        self._dataset, self._sources = _find_dataset(self.path, hints, catalog)
-        self._labelled = len({entry.label for entry in self._entries.values()} - {""}) > 1
-        # As in a table of predictions: without the suffix, unless only that tells two apart.
-        stems = {key: key.removesuffix(entry.path.suffix) for key, entry in self._entries.items()}
-        uses = Counter([*stems.values(), *(key for key in stems if key != stems[key])])
-        self.names = {stem if uses[stem] == 1 else key: key for key, stem in stems.items()}
-
-    def label(self, name: str) -> str:
-        return self._entries[self.names[name]].label if self._labelled else ""
+        self.dataset: Dataset | None = None
+        self.problems: list[str] = []
+        sources: dict[str, Source] = {}
+        try:
+            self.dataset = _find_dataset(self.path, hints, catalog)
+            sources = {source.name: source for source in self.dataset.sources(Observer())}
+        except EcgfedError as error:
+            self.problems.append(str(error))
+        self._has_sources = bool(sources)
+        if sources and not isinstance(self.dataset, FileDataset):
+            self.members = {name: Member(None, source=source) for name, source in sources.items()}
+            return
+        # A dataset is given the path with its links resolved.
+        real, skip = self.path.resolve() if self.dataset else self.path, skip.resolve()
+        root = real if real.is_dir() else real.parent
+        self._entries = [entry for entry in _list_entries(real, root) if entry.path.resolve() != skip]
+        members = [
+            member for member in self._members(sources) if member.file and member.file.resolve() != skip
+        ]
+        if not members:
+            raise EcgfedError(
+                f"{self.path} holds no recording. Give WFDB, EDF or text files, or a folder of them."
+            )
+        self.members = _by_name(members, root)
 
     def default_leads(self) -> tuple[str, ...]:
-        if self._dataset:
-            return self._dataset.default_leads()
+        if self.dataset and self._has_sources:
+            return self.dataset.default_leads()
+        entries = {str(entry.path): entry for entry in self._entries}
         with suppress(EcgfedError):
-            return survey_leads(self.path, Layout(self._entries, ()), self._hints)
+            return survey_leads(self.path, Layout(entries, ()), self._hints) if entries else ()
         # A run would stop at the files that need an option. The rest can still be judged.
-        readable = {k: e for k, e in self._entries.items() if isinstance(e.preview(self._hints), Recording)}
+        readable = {k: e for k, e in entries.items() if isinstance(e.preview(self._hints), Recording)}
         return survey_leads(self.path, Layout(readable, ()), self._hints) if readable else ()
 
-    def read(self, name: str) -> Reading:
-        """Raises `UnusableRecordError` where there is nothing to draw."""
-        key, refusal = self.names[name], None
-        file = self._entries[key].path
-        if self._dataset and key in self._sources:
-            try:
-                recording = self._dataset.read(self._sources[key])
-            except UnusableRecordError as error:
-                refusal = error
-            except EcgfedError:
-                pass  # Reading the file itself gives the cause.
-            else:
-                ignored = recording.annotations is None and is_annotated(file)
-                return Reading(recording, (self._read_file(file) if ignored else recording).annotations)
-        recording = self._read_file(file)
-        return Reading(recording, recording.annotations, refusal)
-
-    def _read_file(self, file: Path) -> Recording:
+    def read(self, file: Path) -> Recording:
+        """Whatever the dataset makes of it. Raises `UnusableRecordError` where there is nothing to draw."""
         try:
             return read_recording(file, self._hints)
         except NeedsOptionError as error:
             problem = error.problem.replace(str(file), "it")
             raise UnusableRecordError(f"needs --{error.option}", problem.rstrip(".")) from None
 
+    def _members(self, sources: dict[str, Source]) -> list[Member]:
+        listing: dict[str, Listed] = {}
+        if isinstance(self.dataset, FileDataset):
+            with suppress(EcgfedError):  # It is among the problems already.
+                listing = self.dataset.listing()
+        members = [
+            Member(listed.path, listed.label, sources.get(name), listed.passed_over)
+            for name, listed in listing.items()
+        ]
+        taken = {member.file for member in members}
+        others = [entry for entry in self._entries if entry.path not in taken]
+        if not self.dataset:
+            return [Member(entry.path, entry.label) for entry in others]
+        # The text files beside a database are its tables, unless they say that they are recordings.
+        return members + [
+            Member(entry.path, passed_over=f"not part of {self.dataset.title}" if listing else "")
+            for entry in others
+            if entry.path.suffix.lower() not in TEXT or isinstance(entry.preview(Hints()), Recording)
+        ]
 
-def _list_entries(path: Path, skip: Path) -> dict[str, Entry]:
-    root, manifest = path if path.is_dir() else path.parent, find_manifest(path)
-    entries = read_manifest(manifest) if manifest else list_folder(path, root)
-    named = {record_name(entry.path, root): entry for entry in entries if entry.path.resolve() != skip}
-    if not named:
-        raise EcgfedError(f"{path} holds no recording. Give WFDB, EDF or text files, or a folder of them.")
-    return dict(sorted(named.items()))
+
+def _by_name(members: list[Member], root: Path) -> dict[str, Member]:
+    """As in a table of predictions: without the suffix, unless only that tells two apart."""
+    keyed = {
+        record_name(member.file, root): (member, member.file.suffix) for member in members if member.file
+    }
+    stems = {key: key.removesuffix(keyed[key][1]) for key in sorted(keyed)}
+    uses = Counter([*stems.values(), *(key for key in stems if key != stems[key])])
+    return {stem if uses[stem] == 1 else key: keyed[key][0] for key, stem in stems.items()}
 
 
-def _find_dataset(path: Path, hints: Hints, catalog: Catalog) -> tuple[Dataset | None, dict[str, Source]]:
-    """What `--data PATH` would choose, and its sources, if a run could start on it."""
-    with suppress(EcgfedError):
-        spec = dataset_for(str(path), catalog)
-        if spec["name"] == "folder":
-            spec |= asdict(hints) | {"leads": list(hints.leads) if hints.leads else None}
-        dataset = configure("dataset", spec, catalog, [])
-        if isinstance(dataset, Dataset) and len(dataset.classes()) > 1:
-            return dataset, {source.name: source for source in dataset.sources(Observer())}
-    return None, {}
+def _list_entries(path: Path, root: Path) -> list[Entry]:
+    return read_manifest(manifest) if (manifest := find_manifest(path)) else list_folder(path, root)
+
+
+def _find_dataset(path: Path, hints: Hints, catalog: Catalog) -> Dataset:
+    spec, problems = dataset_for(str(path), catalog), list[str]()
+    if spec["name"] == "folder":
+        spec |= asdict(hints) | {"leads": list(hints.leads) if hints.leads else None}
+    if not isinstance(dataset := configure("dataset", spec, catalog, problems), Dataset):
+        raise refusal(str(path), problems)
+    return dataset

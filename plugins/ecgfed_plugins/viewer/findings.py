@@ -1,18 +1,22 @@
 """What training's own steps find in each recording."""
 
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ecgfed_core.config import RunConfig
 from ecgfed_core.data.beats import SPURIOUS, match_peaks
 from ecgfed_core.data.cohort import Remark
-from ecgfed_core.data.prepare import likeness, prepare, resample, usable_leads
+from ecgfed_core.data.prepare import resample, usable_leads
 from ecgfed_core.data.quality import lead_fault
-from ecgfed_core.data.recording import Annotations, Floats, Integers, Recording
-from ecgfed_core.errors import UnusableRecordError
-from ecgfed_plugins.viewer.collection import Collection, Reading
+from ecgfed_core.data.recording import Annotations, Floats, Integers, Recording, Source
+from ecgfed_core.data.screening import ONE_PATIENT, TWO_CLASSES, Screened, Screening
+from ecgfed_core.errors import EcgfedError, UnusableRecordError
+from ecgfed_plugins.dataset.aami import CLASSES
+from ecgfed_plugins.dataset.formats.files import is_annotated
+from ecgfed_plugins.viewer.collection import Collection, Member
 
 
 @dataclass(frozen=True)
@@ -46,30 +50,44 @@ class Drawing:
     gaps: Integers
     peaks: Integers
     marks: Annotations | None
+    symbols: str
     missed: Integers
     spurious: Integers
 
 
-@dataclass(frozen=True)
 class Examiner:
-    """Remembers the signals that it has seen, to tell identical ones."""
+    """`run` decides which records are kept. `shown` differs from it at most in finding the beats anew."""
 
-    collection: Collection
-    config: RunConfig
-    _first_with: dict[str, str] = field(default_factory=dict)
+    def __init__(self, collection: Collection, run: RunConfig, shown: RunConfig) -> None:
+        self._collection, self._run, self._shown = collection, run, shown
+        # Apart, since a record that the run never sees is no twin of one that it keeps.
+        self._of_run, self._of_others = Screening(run), Screening(shown)
+        self._names = {
+            member.source.name: name for name, member in collection.members.items() if member.source
+        }
 
     def examine(self, name: str) -> tuple[Row, Drawing | None]:
-        label = self.collection.label(name)
-        try:
-            reading = self.collection.read(name)
-        except UnusableRecordError as error:
-            return Row(name, label, [Remark(name, True, error.reason, error.detail)]), None
-        remarks, peaks = self._judge(name, reading)
-        drawing, recording = _draw(reading, peaks, self.config), reading.recording
+        member = self._collection.members[name]
+        remarks, screened = self._screen(name, member)
+        # The run's names for records give way to the page's.
+        remarks = [
+            remark._replace(record=name, detail=self._names.get(remark.detail, remark.detail))
+            if remark.reason in (ONE_PATIENT, TWO_CLASSES)
+            else remark._replace(record=name)
+            for remark in remarks
+        ]
+        if not (recording := screened.recording):
+            return Row(name, member.label, remarks), None
+        if recording.annotations is None and member.file and is_annotated(member.file):
+            recording = replace(recording, annotations=self._collection.read(member.file).annotations)
+        detected = self._run.segmenter == self._shown.segmenter
+        peaks = screened.prepared.peaks if screened.prepared and detected else None
+        classes = CLASSES if member.file else self._run.dataset.classes()
+        drawing = _draw(recording, peaks, self._shown, classes)
         intervals = np.diff(drawing.peaks) / recording.rate
         return Row(
             name,
-            label,
+            member.label or (classes[recording.label] if not member.file and recording.label >= 0 else ""),
             remarks + _lead_remarks(name, drawing),
             recording.rate,
             recording.leads,
@@ -80,23 +98,32 @@ class Examiner:
             spurious=len(drawing.spurious) if drawing.marks else None,
         ), drawing
 
-    def _judge(self, name: str, reading: Reading) -> tuple[list[Remark], Integers | None]:
-        """What a run would list, and its peaks if it keeps the record."""
+    def _screen(self, name: str, member: Member) -> tuple[list[Remark], Screened]:
+        """The run's verdict. Where the run stops short of the signal, the faults of that follow."""
+        verdict = [Remark(name, True, member.passed_over)] if member.passed_over else []
+        if member.source:
+            try:
+                screened = self._of_run.screen(member.source)
+            except EcgfedError as error:
+                self._collection.problems.append(str(error))
+            else:
+                if screened.recording or not member.file:
+                    return screened.remarks, screened
+                verdict = screened.remarks
         try:
-            if reading.refusal:
-                raise reading.refusal
-            prepared = prepare(reading.recording, self.config)
+            if not member.file:
+                raise UnusableRecordError("unreadable")
+            screened = self._of_others.screen_signal(
+                Source(name, name, ""), self._collection.read(member.file)
+            )
         except UnusableRecordError as error:
-            return [Remark(name, True, error.reason, error.detail)], None
-        remarks = [Remark(name, False, remark) for remark in prepared.remarks]
-        twin = self._first_with.setdefault(likeness(reading.recording, self.config.lead_names), name)
-        if twin != name:
-            remarks.append(Remark(name, False, "Same signal as another record", twin))
-        return remarks, prepared.peaks
+            screened = Screened([Remark.leaving_out(name, error)])
+        said = {remark.reason for remark in verdict} | ({ONE_PATIENT} if verdict else set())
+        return verdict + [remark for remark in screened.remarks if remark.reason not in said], screened
 
 
-def _draw(reading: Reading, peaks: Integers | None, config: RunConfig) -> Drawing:
-    recording, marks = reading.recording, reading.marks
+def _draw(recording: Recording, peaks: Integers | None, config: RunConfig, classes: Sequence[str]) -> Drawing:
+    marks = recording.annotations
     held = dict(zip(recording.leads, recording.signal, strict=True))
     faults = {name: fault for name, lead in held.items() if (fault := lead_fault(lead, recording.rate))}
     filtered, filtered_rate, gaps = {}, min(recording.rate, config.rate), np.zeros((0, 2), np.int64)
@@ -115,7 +142,10 @@ def _draw(reading: Reading, peaks: Integers | None, config: RunConfig) -> Drawin
     found, gaps = at_own_rate(np.zeros(0, np.int64) if peaks is None else peaks), at_own_rate(gaps)
     labels, missed = match_peaks(found, marks or Annotations.empty(), recording.rate)
     spurious = found[labels == SPURIOUS] if marks else found[:0]
-    return Drawing(recording, faults, filtered, filtered_rate, gaps, found, marks, missed.samples, spurious)
+    symbols = "".join(classes[label][0] if label >= 0 else "?" for label in marks.labels) if marks else ""
+    return Drawing(
+        recording, faults, filtered, filtered_rate, gaps, found, marks, symbols, missed.samples, spurious
+    )
 
 
 def _lead_remarks(name: str, drawing: Drawing) -> list[Remark]:

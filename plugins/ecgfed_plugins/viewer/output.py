@@ -1,8 +1,9 @@
 """The folder that inspect writes."""
 
 import json
+import secrets
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from html import escape
 from pathlib import Path
 from string import Template
@@ -24,7 +25,10 @@ SCRIPTS = ("format.js", "traces.js", "paper.js", "overview.js", "gestures.js", "
 
 @dataclass(frozen=True)
 class Output:
+    """`stamp` is in the page and in each part, so that a page left open takes no part of a later output."""
+
     folder: Path
+    stamp: str = field(default_factory=lambda: secrets.token_hex(8))
 
     def check_replaceable(self) -> None:
         folder = self.folder
@@ -36,16 +40,17 @@ class Output:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_file(self.folder / MARKER, b"")
         (self.folder / TRACES).mkdir(mode=0o700, exist_ok=True)
-        for file in (self.folder / INDEX, self.folder / PEAKS, *(self.folder / TRACES).glob("*-*.js*")):
+        traces, partials = (self.folder / TRACES).glob("*-*.js*"), self.folder.glob(".*.partial")
+        for file in (self.folder / INDEX, self.folder / PEAKS, *traces, *partials):
             file.unlink(missing_ok=True)
 
     def write_parts(self, record: int, parts: Iterable[dict[str, Any]]) -> None:
         """As scripts, which are all that a page opened from a file may load."""
         for number, part in enumerate(parts):
-            script = f'receivePart("{record}-{number}", {_json(part)});\n'
+            script = f'receivePart("{self.stamp}/{record}-{number}", {_json(part)});\n'
             write_file(self._part(record, number), script.encode())
 
-    def write_index(self, title: str, rows: list[Row], config: RunConfig) -> None:
+    def write_index(self, title: str, rows: list[Row], notes: list[str], config: RunConfig) -> None:
         first = next((number for number, row in enumerate(rows) if row.rate), None)
         method = (
             f"Judged as by a run on {', '.join(config.lead_names)} at {config.rate:g} Hz, "
@@ -53,6 +58,8 @@ class Output:
         )
         page = Template(_asset(INDEX)).substitute(
             title=escape(title),
+            stamp=self.stamp,
+            notes="".join(f'<p class="problem" role="alert">{escape(note)}</p>' for note in notes),
             method=escape(method),
             notice=escape(NOTICE),
             style=_asset("style.css"),

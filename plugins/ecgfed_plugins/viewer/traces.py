@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from ecgfed_core.data.recording import Annotations, Floats
-from ecgfed_plugins.dataset.aami import CLASSES
 from ecgfed_plugins.viewer.findings import Drawing
 
 # Over all leads. A part is the most that the page shows at once, and this many draw within a frame.
@@ -27,7 +26,7 @@ def split_into_parts(drawing: Drawing) -> Iterator[dict[str, Any]]:
         "gaps": drawing.gaps.tolist(),
         "peaks": drawing.peaks.tolist(),
         "marks": marks.samples.tolist(),
-        "symbols": "".join(CLASSES[label] for label in marks.labels),
+        "symbols": drawing.symbols,
         "missed": drawing.missed.tolist(),
         "spurious": drawing.spurious.tolist(),
     }

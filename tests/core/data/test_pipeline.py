@@ -1,4 +1,6 @@
 import importlib
+import os
+import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -156,3 +158,59 @@ def test_one_class_is_not_a_task(shelf):
         train(
             TINY | {"dataset": "shelf", "split": {"by": "beat"}, "classes": ["a", "z"]}, plugins=shelf.hooks
         )
+
+
+def test_one_signal_in_two_classes_is_refused_by_name(shelf):
+    labelled = {name: replace(record, annotations=None, label=0) for name, record in shelf.records.items()}
+    shelf.records = labelled | {"copy": replace(labelled["one"], label=1)}
+    for _ in ("cut", "cached"):
+        with pytest.raises(
+            EcgfedError, match=r"same signal is in two classes: one and copy\. .* exactly one"
+        ):
+            shelf.load(segmenter="qrs")
+    assert shelf.load(segmenter="qrs", classes=["a", "c"]).record_names == ["one", "two"]
+    config = load_config({"dataset": "shelf", "segmenter": "qrs"}, catalog=Catalog(shelf.hooks))
+    assert load_cohort(config, Observer(), trained=True).record_patients == ["one", "two", "one"]
+
+
+WRITER = """
+from ecgfed_core import load_config
+from ecgfed_core.data.pipeline import load_cohort
+from ecgfed_core.observer import Observer
+
+class Pausing(Observer):
+    def progress(self, task, done, total):
+        if done == 1:
+            input("writing\\n")
+
+load_cohort(load_config({"dataset": {"patients": 2, "seconds": 10}, "filter": "none"}), Pausing())
+"""
+
+
+def test_a_killed_writers_waveforms_are_cleared_and_a_live_ones_are_not(shelf):
+    def partials():
+        return list(cache_home().rglob("*.partial"))
+
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", WRITER], text=True, **pipes) as writer:
+        try:
+            assert writer.stdout.readline() == "writing\n"
+            (partial,) = partials()
+            os.utime(partial, (0, 0))
+            shelf.load()
+            assert partials() == [partial]
+        finally:
+            writer.kill()
+    assert partials() == [partial]
+    shelf.load()
+    assert partials() == []
+
+
+def test_an_earlier_versions_waveforms_are_cleared_once_they_are_old(shelf):
+    (partial := cache_home() / "unlocked/.signal.f32.abc.partial").parent.mkdir(parents=True)
+    partial.touch()
+    shelf.load()
+    assert partial.exists()
+    os.utime(partial, (0, 0))
+    shelf.load()
+    assert not partial.exists()

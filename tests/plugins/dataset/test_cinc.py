@@ -102,3 +102,20 @@ def test_only_the_records_of_ecg_arrhythmia_are_known_to_be_one_for_each_patient
     write_record(tmp_path / "g2/HR00001", comments=[f"#Dx: {RBBB}"])
     assert not Cinc(path=str(tmp_path)).names_patients()
     assert Cinc(path=str(tmp_path), one_record_per_patient=True).names_patients()
+
+
+def test_a_few_diagnoses_do_not_make_a_folder_a_database(tmp_path, write_record):
+    write_record(tmp_path / "stray", comments=[f"#Dx: {RBBB}"])
+    (tmp_path / "codes.csv").write_text("name,code\n")
+    assert Cinc.options_for(tmp_path)
+    write_record(tmp_path / "Normal/1")
+    assert Cinc.options_for(tmp_path) is None
+
+
+def test_copies_of_one_signal_in_two_classes_are_left_out_and_listed(tmp_path, write_record):
+    for stem, code in {"g1/A1": RBBB, "g2/A1": SINUS, "g1/A2": RBBB, "g2/A2": RBBB}.items():
+        write_record(tmp_path / stem, comments=[f"#Dx: {code}"])
+    assert outcomes(Cinc(path=str(tmp_path)), Observer()) == {
+        **dict.fromkeys(["g1/A1", "g2/A1"], "same signal in two classes"),
+        **dict.fromkeys(["g1/A2", "g2/A2"], "RBBB"),
+    }

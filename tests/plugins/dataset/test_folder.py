@@ -1,4 +1,5 @@
 import pickle
+import re
 import shutil
 
 import numpy as np
@@ -138,7 +139,11 @@ def test_a_manifest_as_a_spreadsheet_saves_it(tmp_path, name, given):
         ("path,patient\na.csv,1", "Add a 'label' column"),
         ("path,patient,label\na.csv,1,A\nb.csv,,B", "line 3 has no patient"),
         ("path,patient,label\na.csv,1,RBBB, complete", "line 2 has more cells"),
-        ("path,patient,label\na.csv,1,A\n./a.csv,1,B", r"line 3 lists \./a\.csv again"),
+        (
+            "path,patient,label\na.csv,1,A\n./a.csv,1,B",
+            r"line 3 lists \./a\.csv again, as 'B' after 'A'.* exactly one",
+        ),
+        ("path,patient,label\na.csv,1,A\n./a.csv,2,A", r"line 3 lists \./a\.csv again, with other values"),
         ("path,patient,label,site\na.csv,1,A,x\nb.csv,1,B,y", "line 3 has patient '1' at 'y'"),
         ("path,patient,label\na.csv,Müller,A", "line 2 is not UTF-8"),
         ('path,patient,label\na.csv,1,"A\nb.csv,2,B', "line 3 has a line break .* in the label"),
@@ -271,3 +276,57 @@ def test_a_second_run_sees_new_labels(tmp_path):
 def test_real_annotated_records(real_data):
     plugin = opened(real_data / "mitdb")
     assert (len(plugin.sources(Observer())), plugin.unit(), plugin.default_leads()) == (48, "beat", ("II",))
+
+
+def classes_of(root, labels, **run):
+    """Of a run on a manifest with these labels. Its files need not be read for that."""
+    rows = "".join(f'{number}.csv,{number},"{label}"\n' for number, label in enumerate(labels))
+    (root / "manifest.csv").write_text("path,patient,label\n" + rows)
+    return load_config({"leads": ["II"], **run}, data=root).shape.classes
+
+
+@pytest.mark.parametrize(
+    "label", [*(f"AF{mark}RBBB" for mark in [*";,|+&/ _", "; ", " + ", " and "]), "['AF', 'RBBB']", "LAD;TAb"]
+)
+def test_several_labels_in_one_are_refused_by_name(tmp_path, label):
+    labels = ["AF", "RBBB", label]
+    with pytest.raises(EcgfedError, match=rf"several labels in one: '{re.escape(label)}'\. .* exactly one"):
+        classes_of(tmp_path, labels)
+    assert classes_of(tmp_path, labels, classes=labels) == labels
+
+
+def test_a_run_may_leave_out_a_list_only_if_it_has_none_of_its_classes(tmp_path):
+    assert classes_of(tmp_path, ["AF", "SB", "LAD;TAb"], classes=["AF", "SB"]) == ["AF", "SB"]
+    with pytest.raises(EcgfedError, match="several labels in one: 'AF;TAb'"):
+        classes_of(tmp_path, ["AF", "SB", "AF;TAb"], classes=["AF", "SB"])
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [*range(18, 93)] * 3,
+        [*(f"{age} years" for age in range(18, 40)), ">89", "unknown"] * 3,
+        [71, 34, 55, 62, 48, 80],
+        ["0,55", "0,6", "0,35"] * 3,
+        [f"case-{letter}" for letter in "abcdefghijkl"],
+    ],
+)
+def test_measurements_are_no_classes(tmp_path, labels):
+    with pytest.raises(EcgfedError, match=rf"its {len(set(labels))} labels, .* look like measurements"):
+        classes_of(tmp_path, labels)
+    named = sorted(set(map(str, labels)))
+    assert classes_of(tmp_path, labels, classes=named) == named
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["RBBB", "incomplete RBBB", "ST/T change", "non-RBBB", "N/A", "Brugada+", "Brugada-", "1st degree"],
+        [0, 1, 2, 3, 4],
+        ["0.0", "1.0", "2.0"],
+        [*range(10)] * 2,
+        [f"type {letter}" for letter in "abcdefghijklmnop"] * 2,
+    ],
+)
+def test_ordinary_labels_are_classes(tmp_path, labels):
+    assert classes_of(tmp_path, labels) == sorted(set(map(str, labels)))

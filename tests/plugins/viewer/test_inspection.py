@@ -1,19 +1,21 @@
 import csv
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from ecgfed_core import Catalog, EcgfedError, load_config
+from ecgfed_core import EcgfedError, load_config
+from ecgfed_core.contracts import Dataset
 from ecgfed_core.data.pipeline import load_cohort
 from ecgfed_core.data.prepare import resample
-from ecgfed_core.data.recording import Annotations
+from ecgfed_core.data.recording import Annotations, Source
 from ecgfed_core.observer import Observer
 from ecgfed_core.testing.samples import sample_recording
 from ecgfed_plugins.dataset.formats import Hints
 from ecgfed_plugins.viewer import inspect
-from ecgfed_plugins.viewer.collection import Collection
+from tests.support import hooks_for
 
 CLEAN = sample_recording()
 
@@ -44,9 +46,10 @@ def test_verdicts_are_those_of_training(save):
         "a/gap": spoilt(2, 0, slice(2000, 2400), np.nan),
         "a/lost": spoilt(3, 0, slice(None), np.nan),
         "a/other": spoilt(4, 1, slice(3000), 5),
+        "b/clean": sample_recording(7),
         "b/noise": replace(CLEAN, signal=noise),
         "b/short": replace(CLEAN, signal=CLEAN.signal[:, :400]),
-        "b/twin": CLEAN,
+        "a/twin": CLEAN,
         "b/without": replace(sample_recording(5), leads=("V1", "V5")),
         "stray": sample_recording(6),
     }
@@ -66,7 +69,7 @@ def test_verdicts_are_those_of_training(save):
         ("Beats beside gaps in the signal were dropped", ""),
         ("Leads with gaps", "II"),
     ]
-    assert reasons(rows["b/twin"]) == [("Same signal as another record", "a/clean")]
+    assert reasons(rows["a/twin"]) == [("Counted as one patient with its identical twin", "a/clean")]
     assert reasons(rows["a/other"]) == [("Railed leads", "V1")]
     assert (reasons(rows["a/clean"]), rows["a/clean"].label) == ([], "a")
     assert set(cohort.samples[cohort.records == 0]) <= set(peaks_in("out")["a/clean"])
@@ -163,7 +166,88 @@ def test_a_name_is_no_formula(save):
     assert list(peaks_in("out")) == ["'=1+1"]
 
 
-def test_a_published_dataset_is_read_by_its_own_plugin(real_data):
-    collection = Collection(real_data / "mitdb", Hints(), Catalog(), skip=Path("peaks.csv"))
-    assert len(collection.names) == 48
-    assert collection.read("102").recording.stand_ins["II"] == "V5"
+def test_what_would_stop_a_run_is_said(save, listener):
+    for name in ("a/1.csv", "b/2.csv"):
+        save(f"data/{name}", CLEAN)
+    save("data/a;b/3.csv", sample_recording(1))
+    inspect("data", "out", observer=listener)
+    twins, lists = listener.notes
+    assert "in two classes: a/1 and b/2." in twins and "several labels in one: 'a;b'" in lists
+    assert "in two classes: a/1 and b/2." in Path("out/index.html").read_text(encoding="utf-8")
+
+
+def test_annotated_records_are_kept_as_a_run_keeps_them(save):
+    """By their annotations, whatever the detector finds."""
+    beside = CLEAN.annotations.samples[:-1] + 140
+    save("data/beside", replace(CLEAN, annotations=Annotations(beside, np.zeros_like(beside))))
+    save("data/edge", replace(sample_recording(1), annotations=Annotations(np.array([5]), np.array([0]))))
+    beside, edge = inspect("data", "out")
+    assert load_cohort(load_config({}, data="data"), Observer()).record_names == ["beside"]
+    assert (beside.left_out, edge.left_out, beside.spurious) == (False, True, beside.beats)
+
+
+def test_another_packages_dataset_is_read_by_itself():
+    class Archive(Dataset):
+        name = "archive"
+
+        @classmethod
+        def options_for(cls, path):
+            return {} if path.suffix == ".archive" else None
+
+        def classes(self):
+            return ("x", "y", "z")
+
+        def default_leads(self):
+            return ("II",)
+
+        def sources(self, observer):
+            return [Source(name, name, name) for name in ("clean", "flat")]
+
+        def read(self, source):
+            return CLEAN if source.name == "clean" else spoilt(1, 0, slice(None), 0)
+
+    Path("all.archive").mkdir()
+    rows = inspect("all.archive", "out", plugins=hooks_for(Archive))
+    assert [(row.record, row.left_out) for row in rows] == [("clean", False), ("flat", True)]
+
+
+# The files to take of each, which hold its odd records: whole, they would take a minute.
+EXCERPTS = {
+    "mitdb": ["10[02].*"],
+    "brugada-huca": ["*.csv", "files/26*/*", "files/84*/*"],
+    "ptb-xl": ["*.csv", "records100/*/000[01]?_lr.*"],
+    "ecg-arrhythmia": ["*.csv", "**/JS000[01]?.*", "**/JS01052.*"],
+    "challenge-2021": ["training/*/g1/*00[01][1-5].*"],
+}
+
+
+@pytest.mark.parametrize("name", EXCERPTS)
+def test_the_kept_records_of_a_real_dataset_are_a_runs(real_data, name):
+    if not (real_data / name).is_dir():
+        pytest.skip(f"ECGFED_DATA does not hold {name}")
+    for file in (file for pattern in EXCERPTS[name] for file in (real_data / name).glob(pattern)):
+        (copy := file.relative_to(real_data)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
+    rows = {Path(row.record).name.removesuffix("_lr"): row for row in inspect(name, "out")}
+    cohort = load_cohort(load_config({}, data=f"./{name}"), Observer())
+
+    assert {record for record, row in rows.items() if not row.left_out} == set(cohort.record_names)
+    for remark in cohort.remarks:
+        assert remark.reason in dict(reasons(rows[remark.record]))
+    assert not rows.keys() & {table.stem for table in Path(name).glob("*.csv")}
+    if name == "ptb-xl":
+        assert reasons(rows["00008"]) == [("with a diagnosis in no class", "")] and rows["00008"].beats
+
+
+def test_a_few_diagnoses_hide_no_fault(real_data):
+    def bring(folder, name):
+        for file in (real_data / folder).rglob(f"{name}.*"):
+            shutil.copy(file, "data")
+        return {row.record: [remark.reason for remark in row.remarks] for row in inspect("data", "out")}
+
+    Path("data").mkdir()
+    gap = bring("brugada-huca", "267630")["267630"]
+    assert "gaps" in gap[0]
+    assert bring("ecg-arrhythmia", "JS01052") == {"267630": gap, "JS01052": ["broken header"]}
+    # Now most have a diagnosis, and a run takes the folder for a database.
+    assert bring("ecg-arrhythmia", "JS00001")["267630"] == ["no diagnosis", *gap]

@@ -128,3 +128,28 @@ def test_a_one_sample_spike_survives_zooming_out(save):
         row = "[...paper.getContext('2d').getImageData(0, MARKS_HEIGHT + 25, paper.width, 1).data]"
         red, _, blue, _ = np.reshape(page.evaluate(row), (-1, 4)).T
         assert np.flatnonzero(blue > red + 100).tolist() == [len(red) // 2]
+
+
+def test_a_page_follows_its_address_and_draws_nothing_of_a_later_output(save):
+    for seed, name in enumerate("bcd"):
+        save(f"data/{name}.csv", sample_recording(seed))
+    inspect("data", "out")
+    with browsing("out/index.html", width=1032) as (page, _):
+        span(page)
+        first, address = page.evaluate(PIXELS), page.url.partition("#")[0]
+        page.goto(f"{address}#record=c&start=4&span=5")
+        expect(page.locator("#position")).to_have_text("4 s to 9 s")
+        expect(page.locator("#name")).to_have_text("c")
+        expect(page.locator("tr[aria-current=true] button")).to_have_text("c")
+        assert page.evaluate(PIXELS) != first
+        page.goto(f"{address}#record=nobody")
+        expect(page.locator("#verdict")).to_contain_text("no record of that name")
+        expect(page.locator("#paper")).to_be_hidden()
+
+        save("data/a.csv", sample_recording(3))  # Each record moves down a place.
+        inspect("data", "out")
+        page.click("tbody >> text=d")
+        expect(page.locator("#verdict")).to_contain_text("reload the page")
+        expect(page.locator("#paper")).to_be_hidden()
+        page.reload()
+        assert span(page) == [0, 10] and page.inner_text("#name") == "d"

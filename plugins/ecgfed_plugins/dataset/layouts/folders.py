@@ -29,13 +29,12 @@ def list_folder(path: Path, root: Path) -> list[Entry]:
     return [
         replace(entry, label=label)
         for name, entries in by_class.items()
-        for label in [name if name and any(map(_may_be_an_ecg, entries)) else ""]
+        for label in [name if name and any(may_be_an_ecg(entry.path) for entry in entries) else ""]
         for entry in entries
     ]
 
 
-def _may_be_an_ecg(entry: Entry) -> bool:
-    if isinstance(entry.preview(Hints()), UnusableRecordError):
+def may_be_an_ecg(path: Path) -> bool:
+    if isinstance(Entry(path, "").preview(Hints()), UnusableRecordError):
         return False
-    is_table = entry.path.suffix.lower() in TEXT
-    return not is_table or read_text(entry.path, PREVIEW_SAMPLES).signal.shape[1] >= FEWEST_ROWS
+    return path.suffix.lower() not in TEXT or read_text(path, PREVIEW_SAMPLES).signal.shape[1] >= FEWEST_ROWS

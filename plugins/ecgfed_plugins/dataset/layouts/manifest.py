@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from unicodedata import normalize
 
+from ecgfed_core.data.labels import ONE_CLASS_EACH
 from ecgfed_core.errors import EcgfedError
 from ecgfed_plugins.dataset.formats.files import TEXT, main_file, open_text
 from ecgfed_plugins.dataset.layouts.entry import Entry
@@ -57,7 +58,12 @@ def read_manifest(path: Path) -> list[Entry]:
         )
         file = os.path.normpath(path.parent / row["path"].replace("\\", "/"))
         entry = Entry(main_file(Path(file)), patient, label, site)
-        if entries.setdefault(entry.path, entry) != entry:
+        earlier = entries.setdefault(entry.path, entry)
+        if label and earlier.label not in ("", label):
+            raise EcgfedError(
+                f"{where} lists {row['path']} again, as '{label}' after '{earlier.label}'. {ONE_CLASS_EACH}"
+            )
+        if earlier != entry:
             raise EcgfedError(f"{where} lists {row['path']} again, with other values. Keep one of the rows.")
         if sites.setdefault(patient, site) != site:
             raise EcgfedError(

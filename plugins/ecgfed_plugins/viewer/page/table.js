@@ -76,9 +76,16 @@ function startTable() {
   document.querySelector("thead tr").append(...COLUMNS.map(headingFor));
   byId("search").oninput = byId("faulty").onchange = () => fillTable();
   byId("more").onclick = () => fillTable(Infinity);
+  addEventListener("hashchange", followAddress);
+  followAddress();
+}
+
+function followAddress() {
   const place = new URLSearchParams(location.hash.slice(1));
-  const marked = rows.find((row) => row.record === place.get("record"));
-  if (marked) openRecord(marked, Number(place.get("start")) || 0, Number(place.get("span")));
-  else openRecord(rows.find((row) => row.rate) ?? rows[0]);
-  fillTable();
+  const name = place.get("record");
+  const marked = rows.find((row) => row.record === name);
+  if (marked) openRecord(marked, Number(place.get("start")) || 0, Number(place.get("span")) || 0);
+  else if (name === null) openRecord(rows.find((row) => row.rate) ?? rows[0]);
+  else openRecord({ record: name, remarks: [[name, false, "This page has no record of that name", ""]] });
+  fillTable(Math.max(ROWS_AT_ONCE, document.querySelector("tbody").children.length));
 }

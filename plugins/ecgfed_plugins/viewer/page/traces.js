@@ -2,14 +2,17 @@
 
 const GAP = -32768;
 const PARTS_KEPT = 6;
+const WAY_OUT = "If inspect has run again, reload the page. Otherwise put the traces folder back beside it.";
 const parts = new Map();
 const waiting = new Map();
 const inline = new Map();
 
 /** Called by each part's script. The one that nobody asked for came with the page. */
 function receivePart(key, packed) {
-  if (waiting.has(key)) waiting.get(key)(packed);
-  else inline.set(key, packed);
+  const [stamp, own] = key.split("/");
+  if (stamp !== STAMP) return;
+  if (waiting.has(own)) waiting.get(own)(packed);
+  else inline.set(own, packed);
 }
 
 function loadPart(record, number) {
@@ -29,7 +32,7 @@ async function fetchPart(key) {
     script.onload = script.onerror = () => {
       script.remove();
       waiting.delete(key);
-      reject(new Error(`traces/${key}.js is missing or damaged. Keep the traces folder beside this page.`));
+      reject(new Error(`traces/${key}.js is missing, or is not this page's. ${WAY_OUT}`));
     };
     document.head.append(script);
   });

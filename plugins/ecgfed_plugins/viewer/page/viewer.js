@@ -17,7 +17,10 @@ async function openRecord(row, start = 0, span = 0) {
   byId("viewer").hidden = false;
   byId("name").textContent = row.record;
   byId("verdict").replaceChildren(...(row.remarks.length ? remarkElements(row) : ["No faults found"]));
-  const part = row.rate && (await loadPart(row.number, 0).catch(showFailure));
+  // The last record's trace must not stay under this one's name, even while that loads.
+  [paper, overview].forEach(penFor);
+  bookmark(start, span);
+  const part = row.rate && (await loadPart(row.number, 0).catch((error) => showFailure(row, error)));
   if (chosen !== row) return;
   byId("drawing").hidden = !part;
   if (!part) return;
@@ -31,8 +34,8 @@ async function openRecord(row, start = 0, span = 0) {
   show(start, span || standardSpan());
 }
 
-function showFailure(error) {
-  byId("verdict").replaceChildren(element("span", error.message, "left-out"));
+function showFailure(row, error) {
+  if (row === chosen) byId("verdict").replaceChildren(element("span", error.message, "left-out"));
 }
 
 /** No more than a part is in view, so that a day of signal is never in memory at once. */
@@ -51,11 +54,12 @@ function show(start = view.start, span = view.span) {
 async function draw() {
   frame = 0;
   if (!record || !paper.clientWidth) return;
-  const [drawn, asked] = [record, { ...view }];
+  const [row, drawn, asked] = [chosen, record, { ...view }];
   const end = Math.min(view.start + view.span, record.seconds - 1 / record.rate);
   const wanted = new Set([view.start, end].map((time) => Math.floor(time / record.partSeconds)));
   drawOverview(overview, record, view);
-  const shownParts = await Promise.all([...wanted].map((part) => loadPart(drawn.number, part))).catch(showFailure);
+  const loading = [...wanted].map((part) => loadPart(drawn.number, part));
+  const shownParts = await Promise.all(loading).catch((error) => showFailure(row, error));
   if (drawn !== record || asked.start !== view.start || asked.span !== view.span) return;
   const layers = ["raw", "filtered"].filter((layer) => byId(layer).checked);
   const square = drawPaper(paper, record, shownParts ?? [], { ...view, layers });
@@ -64,8 +68,9 @@ async function draw() {
 }
 
 /** In the address, so that reloading after a change of options shows the same place. */
-function bookmark() {
-  const place = { record: chosen.record, start: view.start.toFixed(2), span: view.span.toFixed(2) };
+function bookmark(start = view.start, span = view.span) {
+  clearTimeout(bookmarking);
+  const place = { record: chosen.record, start: start.toFixed(2), span: span.toFixed(2) };
   history.replaceState(null, "", `#${new URLSearchParams(place)}`);
 }
 
