@@ -83,7 +83,9 @@ def pool_folds(folder: RunFolder, folds: Sequence[RunFolder], config: RunConfig)
     _keep_histograms(folder, everyone.tally().histograms)
     validation = Tally(confusion=np.sum([own["validation"]["confusion"] for own in each], 0).tolist())
     lacking = [name for name, site in sites.items() if not site["test"]]
-    pooled = {key: each[0][key] for key in ("format", "classes", "simulated_data", "split")} | {
+    pooled: dict[str, Any] = {
+        key: each[0][key] for key in ("format", "classes", "simulated_data", "split")
+    } | {
         "test": everyone.scores(shape),
         "validation": {"unit": shape.unit, **validation.scores(shape.classes)},
         "sites": sites,

@@ -17,7 +17,7 @@ TOLERANCE = 0.0005
 LARGEST = 1e300
 
 Doubles = NDArray[np.float64]
-Count = Annotated[int, Field(ge=0, le=2**40)]
+Count = Annotated[int, Field(ge=0, le=2**62)]
 
 
 class ScoreCounts(Options):

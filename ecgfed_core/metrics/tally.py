@@ -15,6 +15,8 @@ from ecgfed_core.metrics.score_counts import Doubles, ScoreCounts
 # The keys of the fractions that `scores_of` gives.
 OVERALL_SCORES = ("accuracy", "balanced_accuracy", "macro_f1", "weighted_f1", "g_mean")
 CLASS_SCORES = ("recall", "precision", "specificity", "f1", "auroc")
+# Of one site, so that no sum over sites overflows.
+MOST_ROWS = 2**40
 # Older checkpoints hold, for each class, controls and cases in bins of log-odds with these centres.
 _FIXED_BINS = (np.arange(640) - 319.5) / 16
 
@@ -64,7 +66,9 @@ class Tally(Options):
 
     def fits(self, classes: int) -> bool:
         lists = (self.confusion, *self.confusion, self.histograms, self.missed, self.spurious)
-        return all(part is None or len(part) == classes for part in lists)
+        columns = [*(self.histograms or ()), self.margin or ScoreCounts()]
+        rows = max(sum(column.controls) + sum(column.cases) for column in columns)
+        return rows <= MOST_ROWS and all(part is None or len(part) == classes for part in lists)
 
     def scores(self, classes: Sequence[str]) -> dict[str, Any]:
         confusion = np.array(self.confusion)

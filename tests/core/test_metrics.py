@@ -10,7 +10,7 @@ from sklearn import metrics
 
 from ecgfed_core import EcgfedError
 from ecgfed_core.federation.health import ranking_error
-from ecgfed_core.metrics import Tally, threshold_for
+from ecgfed_core.metrics import ScoreCounts, Tally, threshold_for
 
 CLASSES = list("abcd")
 
@@ -73,6 +73,11 @@ def test_a_tally_stored_with_640_fixed_bins_still_scores_and_adds():
     assert threshold_for([old], 1, 0.9) == pytest.approx(10.5, abs=0.05)
     new = Tally.count(np.array([[0, 0.5]], np.float32), np.array([1]), True)
     assert Tally.total([old, new]).scores("ab")["per_class"]["b"]["auroc"] == pytest.approx(4 / 6)
+
+
+def test_counts_that_would_overflow_a_sum_do_not_fit():
+    huge = ScoreCounts(scores=[0.0], controls=[2**62], cases=[0])
+    assert not Tally(confusion=[[1, 0], [0, 1]], histograms=[huge, huge]).fits(2)
 
 
 def test_what_is_undefined_is_null():

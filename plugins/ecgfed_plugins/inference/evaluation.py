@@ -9,7 +9,7 @@ import numpy as np
 
 from ecgfed_core import Catalog, EcgfedError, load_model
 from ecgfed_core.api import check_installed
-from ecgfed_core.config import unmet_needs
+from ecgfed_core.combinations import unmet_needs
 from ecgfed_core.data.examples import Examples
 from ecgfed_core.data.pipeline import load_cohort
 from ecgfed_core.federation.memory import memories

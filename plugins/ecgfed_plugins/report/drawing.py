@@ -81,6 +81,9 @@ def framed(
         rows = ceil(len(labels) / fitting)
         figure.legend(
             loc="lower center",
+            # Else it would follow the edge down when a caveat is saved beneath it.
+            bbox_to_anchor=(0, 0, 1, 1),
+            bbox_transform=figure.transFigure,
             ncols=ceil(len(labels) / rows),
             borderpad=0,
             borderaxespad=0.2,

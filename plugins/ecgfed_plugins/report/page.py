@@ -60,7 +60,8 @@ def write_page(
 
 def rendered(chart: Figure, kind: str) -> bytes:
     content, caveat = BytesIO(), chart.get_supxlabel()
-    whole = Bbox([(0, -0.05 - 0.12 * len(caveat.splitlines())), chart.get_size_inches()]) if caveat else None
+    below = 0.05 + 0.12 * len(caveat.splitlines())
+    whole = Bbox.from_extents(0, -below, *chart.get_size_inches()) if caveat else None
     with house_style():
         chart.savefig(content, format=kind, dpi=300, bbox_inches=whole, metadata={"Date": None})
     return content.getvalue()
