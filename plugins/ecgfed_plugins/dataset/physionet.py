@@ -1,11 +1,11 @@
 """A local copy of a PhysioNet project, completed by download and held to the publisher's checksums."""
 
-import hashlib
 import re
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Event
 
 from ecgfed_core.errors import EcgfedError
 from ecgfed_core.observer import Observer
@@ -14,7 +14,6 @@ from ecgfed_core.storage import data_home, file_digest, replacing
 PHYSIONET = "https://physionet.org/files"
 CHECKSUMS = "SHA256SUMS.txt"
 CONNECTIONS = 4
-TIMEOUT = (10, 60)
 OUTSIDE = re.compile(r"^/|[:\\]|(^|/)\.\.(/|$)")
 
 
@@ -52,12 +51,15 @@ class Project:
         if unlisted := [name for name in missing if name not in checksums]:
             (self.folder / CHECKSUMS).unlink()
             raise EcgfedError(f"{self.url}/{CHECKSUMS} does not list {unlisted[0]}. {self._by_hand()}")
-        pool = ThreadPoolExecutor(CONNECTIONS)
+        pool, stop = ThreadPoolExecutor(CONNECTIONS), Event()
         try:
             observer.progress("Downloading", 0, len(missing))
-            for done, _ in enumerate(pool.map(lambda name: self._fetch(name, checksums[name]), missing), 1):
+            fetches = [pool.submit(self._fetch, name, checksums[name], stop) for name in missing]
+            for done, fetch in enumerate(as_completed(fetches), 1):
+                fetch.result()
                 observer.progress("Downloading", done, len(missing))
         finally:
+            stop.set()  # After a failure or Ctrl-C, the other files' retries are not waited for.
             pool.shutdown(cancel_futures=True)
 
     def digests(self, names: Sequence[str]) -> dict[str, str]:
@@ -82,28 +84,17 @@ class Project:
         # Only listed files are fetched, so this keeps a mirror from naming a place outside the folder.
         return {name: digest for name, digest in listed.items() if not OUTSIDE.search(name)}
 
-    def _fetch(self, name: str, checksum: str | None) -> None:
-        import requests
+    def _fetch(self, name: str, checksum: str | None, stop: Event | None = None) -> None:
+        from ecgfed_plugins.dataset.download import DownloadError, download
 
-        digest = hashlib.sha256()
         try:
-            with requests.get(f"{self.url}/{name}", stream=True, timeout=TIMEOUT) as response:
-                response.raise_for_status()
-                with replacing(self.folder / name) as file:
-                    for chunk in response.iter_content(1 << 16):
-                        digest.update(chunk)
-                        file.write(chunk)
-                    if checksum not in (None, digest.hexdigest()):
-                        raise EcgfedError(
-                            f"{name} arrived with the wrong checksum, and was discarded. Try again."
-                        )
-        except requests.RequestException as error:
-            cause = (
-                f"HTTP {error.response.status_code}"
-                if error.response is not None
-                else "the connection failed"
-            )
-            raise EcgfedError(f"Could not download {name}: {cause}. {self._by_hand()}") from None
+            with replacing(self.folder / name) as file:
+                download(f"{self.url}/{name}", file, checksum, stop or Event())
+        except DownloadError as error:
+            raise EcgfedError(
+                f"Could not download {name}: {error}. Running again keeps the files that arrived. "
+                f"{self._by_hand()}"
+            ) from None
         except OSError as error:
             raise EcgfedError(
                 f"Could not save {self.folder / name}: {error.strerror}. Set ECGFED_DATA to another folder."
