@@ -5,7 +5,8 @@ import typer
 
 from ecgfed_core.cli.options import FinishedRun
 from ecgfed_core.console import showing_progress, terminal
-from ecgfed_plugins.explanation import CASES_PER_CLASS
+from ecgfed_core.tables import parse_overrides
+from ecgfed_plugins.explanation import CASES_PER_CLASS, DEFAULT_EXPLAINER
 from ecgfed_plugins.inference.options import Leads, Rate, StandIn, Units, hints_from
 
 
@@ -15,7 +16,11 @@ def explain(
         Path | None, typer.Argument(help="A new recording or a folder of them; else the run's test data.")
     ] = None,
     explainer: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Else the run's own, or the first that suits.")
+        str | None, typer.Option(metavar="NAME", help=f"Else the run's own, or {DEFAULT_EXPLAINER}.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="An option of the explainer, as in steps=128."),
     ] = None,
     site: Annotated[
         str | None, typer.Option(metavar="NAME", help="Take this site's last local model and test data.")
@@ -39,6 +44,7 @@ def explain(
             run,
             path,
             explainer=explainer,
+            options=parse_overrides(settings or ()),
             site=site,
             out=out,
             per_class=per_class,

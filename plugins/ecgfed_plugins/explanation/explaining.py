@@ -1,7 +1,7 @@
 """A run's explanations, in one call."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,16 +9,18 @@ from typing import Any
 from ecgfed_core import Catalog, EcgfedError
 from ecgfed_core.api import check_installed
 from ecgfed_core.config import RunConfig, unmet_needs
-from ecgfed_core.contracts import Explainer
+from ecgfed_core.contracts import Explainer, Plugin
 from ecgfed_core.learning.trained import TrainedModel
 from ecgfed_core.observer import Observer
 from ecgfed_core.revisit import load_model, reopen_data
 from ecgfed_core.runfolder import RunFolder
 from ecgfed_core.seeds import stream
 from ecgfed_core.storage import FORMAT, write_file, write_json
+from ecgfed_core.validation import check_options
 from ecgfed_plugins.dataset.formats import Hints
-from ecgfed_plugins.explanation import CASES_PER_CLASS, page
+from ecgfed_plugins.explanation import CASES_PER_CLASS, DEFAULT_EXPLAINER, page
 from ecgfed_plugins.explanation.cases import Case, examples_of, new_cases, tested_cases
+from ecgfed_plugins.explanation.constants import Constants
 from ecgfed_plugins.explanation.figures import Strip, as_png, draw
 from ecgfed_plugins.explanation.measures import Batch, measure
 from ecgfed_plugins.inference.prediction import Reader
@@ -42,6 +44,7 @@ def explain_run(
     path: str | Path | None = None,
     *,
     explainer: str | Explainer | None = None,
+    options: Mapping[str, Any] | None = None,
     site: str | None = None,
     out: str | Path | None = None,
     per_class: int = CASES_PER_CLASS,
@@ -55,7 +58,7 @@ def explain_run(
     model = load_model(run, site=site, plugins=plugins)
     model.network.requires_grad_(False)
     config, shape = model.config, model.shape
-    method = _choose(explainer, config, Catalog(plugins))
+    method = _choose(explainer, options or {}, config, Catalog(plugins))
     page.check_replaceable(index := folder / "index.html")
     if path is None:
         if lead or hints not in (None, Hints()):
@@ -73,7 +76,7 @@ def explain_run(
     labels = range(len(shape.classes))
     observer.progress("Explaining", 0, len(labels) + 1)
     measured = [case for label in labels for case in [c for c in cases if c.called == label][:per_class]]
-    figures = {
+    figures: dict[str, Any] = {
         "format": FORMAT,
         "explainer": method.table(),
         "model": config.model.name,
@@ -88,7 +91,7 @@ def explain_run(
         observer.progress("Explaining", label + 1, len(labels) + 1)
         picture = folder / f"{method.name}-{stem}.png"
         if shown := examples_of(cases, label, 4 if len(shape.leads) == 1 else 2):
-            strips[name] = _strips(model, method, shown)
+            strips[name] = _strips(model, method, shown, Constants(**figures["constant"]))
             write_file(picture, as_png(draw(strips[name], shape, f"{name}: {page.subject(figures)}")))
             pictures.append(picture)
         else:
@@ -99,23 +102,32 @@ def explain_run(
     return Explanation(page.summary(figures), figures, pictures, json, index)
 
 
-def _choose(wanted: str | Explainer | None, config: RunConfig, catalog: Catalog) -> Explainer:
-    """The one asked for, else the run's own, else the first installed one that suits the model."""
-    own = config.explainer
-    if isinstance(wanted, str):
-        candidates = [own if own and own.name == wanted else catalog.find("explainer", wanted)()]
-    elif given := wanted or own:
-        candidates = [given]
-    else:
-        candidates = [plugin() for plugin in catalog.every("explainer")]
+def _choose(
+    wanted: str | Explainer | None, options: Mapping[str, Any], config: RunConfig, catalog: Catalog
+) -> Explainer:
+    """The one asked for, else the run's own, else the default. No other installed one is touched."""
+    options = {key.removeprefix("explainer."): value for key, value in options.items()}
+    chosen, own = wanted or config.explainer or DEFAULT_EXPLAINER, config.explainer
+    if own and chosen == own.name:
+        chosen = own
+    if isinstance(chosen, str):
+        chosen = _configured(catalog.find("explainer", chosen), options)
+    elif options:
+        chosen = _configured(type(chosen), chosen.model_dump(exclude_unset=True) | dict(options))
+    if unmet := list(unmet_needs(chosen, config.plugins)):
+        raise EcgfedError(" ".join(unmet))
+    check_installed([chosen])
+    return chosen
+
+
+def _configured(plugin: type[Plugin], options: Mapping[str, Any]) -> Explainer:
     problems: list[str] = []
-    for candidate in candidates:
-        assert isinstance(candidate, Explainer)
-        if not (unmet := list(unmet_needs(candidate, config.plugins))):
-            check_installed([candidate])
-            return candidate
-        problems += unmet
-    raise EcgfedError(" ".join(problems))
+    explainer = check_options(plugin, options, "", problems)
+    if not isinstance(explainer, Explainer):
+        raise EcgfedError(
+            f"explainer '{plugin.name}': {' '.join(problems)} Give its options as --set KEY=VALUE."
+        )
+    return explainer
 
 
 def _stems(classes: Sequence[str]) -> list[str]:
@@ -125,9 +137,12 @@ def _stems(classes: Sequence[str]) -> list[str]:
     return stems if distinct else [f"{number}-{stem}" for number, stem in enumerate(stems)]
 
 
-def _strips(model: TrainedModel, explainer: Explainer, cases: Sequence[Case]) -> list[Strip]:
+def _strips(
+    model: TrainedModel, explainer: Explainer, cases: Sequence[Case], constants: Constants
+) -> list[Strip]:
     classes, strips = model.shape.classes, []
-    for case, weights in zip(cases, Batch.of(model, cases).weights(explainer), strict=True):
+    heat = constants.heat(Batch.of(model, cases).weights(explainer))
+    for case, weights in zip(cases, heat, strict=True):
         call = f"{classes[case.called]} (p = {case.probability:.2f})"
         if case.truth is None:
             title = f"Called {call}"
@@ -138,5 +153,6 @@ def _strips(model: TrainedModel, explainer: Explainer, cases: Sequence[Case]) ->
         if (rr := dict(zip(model.config.model.inputs(), case.inputs, strict=True)).get("rr")) is not None:
             caption += f"; RR {1000 * rr[0]:.0f} ms, then {1000 * rr[1]:.0f} ms"
         # The first remark says so if another lead stands in for the one named.
-        strips.append(Strip(case.inputs[0].numpy(), weights, title, "\n".join([caption, *case.remarks[:1]])))
+        caption = "\n".join([caption, *case.remarks[:1]])
+        strips.append(Strip(case.inputs[0].numpy(), weights, title, caption, not constants.lead_weights))
     return strips

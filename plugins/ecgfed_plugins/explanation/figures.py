@@ -41,12 +41,13 @@ DPI = 120
 
 @dataclass(frozen=True)
 class Strip:
-    """One explained beat; both arrays are (leads, samples)."""
+    """One explained beat; both arrays are (leads, samples). `own_shares` is false for constant shares."""
 
     signal: Floats
     weights: Floats
     title: str
     caption: str
+    own_shares: bool = True
 
 
 def arrange(leads: Sequence[str]) -> list[list[int]]:
@@ -115,7 +116,7 @@ class Paper:
         foot = zero + span[0]
         axes.fill_between(x, foot + 0.3, foot + 0.8, where=shares > THRESHOLD, color=MARK, gid="marks")
         name = self.shape.leads[lead]
-        if tells_leads_apart(strip.weights):
+        if strip.own_shares and tells_leads_apart(strip.weights):
             name += f"  {strip.weights[lead].sum():.0%}"
         corner = (x[0] + 0.5, zero + span[1] - 0.5)
         axes.text(*corner, name, va="top", fontsize=10, weight="bold", color=INK, parse_math=False)

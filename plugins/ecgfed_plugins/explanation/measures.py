@@ -1,7 +1,7 @@
 """Where an explainer's weight falls, and whether the model's calls depend on those steps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from ecgfed_core.learning.weights import build_network
 from ecgfed_core.seeds import derive_seed, stream
 from ecgfed_plugins.explainer.evidence import flat_line, waveforms
 from ecgfed_plugins.explanation.cases import Case
+from ecgfed_plugins.explanation.constants import Constants
 
 Mask = NDArray[np.bool_]
 
@@ -29,6 +30,7 @@ SMOOTHING_MS = 20
 MASKED_SHARE = 0.1
 CONTROLS = 5
 RANDOMISED_CASES = 32
+PROBED_CASES = 8
 
 
 def milliseconds(shape: Shape) -> NDArray[np.float64]:
@@ -116,6 +118,17 @@ def scattered(mask: Mask, rng: np.random.Generator) -> Mask:
     return moved.take(rng.permutation(pattern_of_lead.ravel()), 0)
 
 
+def find_constants(model: TrainedModel, explainer: Explainer, cases: Sequence[Case]) -> Constants:
+    """On a few cases and on copies with the leads and time reversed, so that one patient is enough."""
+    batch = Batch.of(model, cases[:: -(-len(cases) // PROBED_CASES)])
+    places = waveforms(batch.inputs)
+    inputs = [
+        torch.cat([part, part.flip(1, 2) if place in places else part])
+        for place, part in enumerate(batch.inputs)
+    ]
+    return Constants.of(Batch(model, inputs, batch.called.repeat(2)).weights(explainer))
+
+
 def measure(model: TrainedModel, explainer: Explainer, cases: Sequence[Case]) -> dict[str, Any]:
     """Means over the cases, and over those called each class. Drops are in the called class's probability."""
     batch, shape, rng = Batch.of(model, cases), model.shape, stream(model.config.seed, "controls")
@@ -124,7 +137,9 @@ def measure(model: TrainedModel, explainer: Explainer, cases: Sequence[Case]) ->
     def drop(mask: Mask) -> Floats:
         return before - batch.probability(batch.masked(mask))
 
-    top, on_time = top_steps(weights), batch.on_time()
+    constants = find_constants(model, explainer, cases)
+    heat = constants.levelled(weights)
+    top, on_time = top_steps(heat), batch.on_time()
     drops = {
         "top": drop(top),
         "random": np.mean([drop(np.stack([scattered(own, rng) for own in top])) for _ in range(CONTROLS)], 0),
@@ -133,7 +148,7 @@ def measure(model: TrainedModel, explainer: Explainer, cases: Sequence[Case]) ->
     } | ({"rhythm": before - batch.probability(on_time)} if on_time else {})
     columns = {
         "drop": drops,
-        "regions": {name: weights[..., steps].sum((1, 2)) for name, steps in regions(shape).items()},
+        "regions": {name: heat[..., steps].sum((1, 2)) for name, steps in regions(shape).items()},
     }
     if len(shape.leads) > 1:
         alone = np.eye(len(shape.leads), dtype=bool)[..., None]
@@ -155,6 +170,7 @@ def measure(model: TrainedModel, explainer: Explainer, cases: Sequence[Case]) ->
     return {
         "masked_share": MASKED_SHARE,
         "window": {name: float(steps.mean()) for name, steps in regions(shape).items()},
+        "constant": asdict(constants),
         "all": means(called >= 0),
         "called": {shape.classes[label]: means(called == label) for label in np.unique(called)},
         "randomised_correlation": _randomised(model, explainer, cases, weights),

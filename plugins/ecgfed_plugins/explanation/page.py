@@ -9,12 +9,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ecgfed_core import EcgfedError
 from ecgfed_core.contracts import Explainer, Shape
-from ecgfed_plugins.explanation import measures
+from ecgfed_plugins.explanation import DEFAULT_EXPLAINER, measures
 from ecgfed_plugins.explanation.figures import THRESHOLD, Strip, as_png, draw
 from ecgfed_plugins.inference import NOTICE
 
 GENERATOR = "ecgfed explain"
-# A smaller lead of the top steps over random ones, in probability, is not worth trusting.
+# In probability: the top steps must lead random ones by this much, and trail the tallest by no more.
 CLEAR_MARGIN = 0.05
 # Above this rank correlation, a network that has learnt nothing is explained much the same.
 ALIKE = 0.5
@@ -41,14 +41,23 @@ def summary(figures: Mapping[str, Any]) -> str:
         f"of steps lowers the called class's probability by {drop['top']:z.2f}, against "
         f"{drop['random']:z.2f} for random steps and {drop['tallest']:z.2f} for the tallest."
     ]
-    if drop["top"] - drop["random"] < CLEAR_MARGIN:
+    if drop["top"] - drop["random"] < CLEAR_MARGIN or drop["tallest"] - drop["top"] > CLEAR_MARGIN:
         sentences.append("That does not show the heat to be the reason for the calls.")
+        if figures["explainer"]["name"] != DEFAULT_EXPLAINER:
+            sentences.append(f"Try --explainer {DEFAULT_EXPLAINER}.")
+    if figures["constant"]["timing"]:
+        sentences.append("The heat falls at the same times whatever the ECG, so it is drawn on no patient.")
     sentences.append(f"With the network's weights randomised, the heat's rank correlation is {alike:z.2f}.")
     if alike > ALIKE:
         sentences.append("So much of it follows the waveform, whatever the model learnt.")
     if leads := whole.get("lead_weights"):
         heaviest = sorted(leads, key=leads.get, reverse=True)[:3]
-        sentences.append(f"Heaviest leads: {', '.join(f'{name} {leads[name]:.0%}' for name in heaviest)}.")
+        shares = ", ".join(f"{name} {leads[name]:.0%}" for name in heaviest)
+        if figures["constant"]["lead_weights"]:
+            sentences.append(f"The model weighs the leads the same whatever the ECG ({shares}).")
+            sentences.append("That is no finding about any patient.")
+        else:
+            sentences.append(f"Heaviest leads: {shares}.")
     return " ".join(sentences)
 
 

@@ -3,9 +3,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from matplotlib.image import imread
 
-from ecgfed_core import Catalog, load_model
+from ecgfed_core import Catalog, EcgfedError, load_model
 from ecgfed_core.contracts import Explainer
 from ecgfed_core.learning.weights import read_weights
 from ecgfed_core.observer import Observer
@@ -14,6 +15,7 @@ from ecgfed_core.revisit import reopen_data
 from ecgfed_core.runfolder import RunFolder
 from ecgfed_plugins.explanation import cases
 from ecgfed_plugins.explanation.explaining import explain_run
+from ecgfed_plugins.explanation.figures import draw
 from tests.browser import browsing
 from tests.support import TINY, hooks_for, stored_weights, train
 
@@ -53,9 +55,72 @@ def test_every_model_has_a_default_explainer(model, undrawn):
     }
     folder = train(TINY | {"dataset": {"name": "simulated", "patients": 4, "seconds": 8}}, small).folder
     explanation = explain_run(folder, per_class=1)
-    assert explanation.page == folder / "explanations/index.html"
+    assert explanation.json == folder / "explanations/integrated_gradients.json"
     assert sum(explanation.figures["all"]["regions"].values()) == pytest.approx(1, abs=1e-4)
     assert explanation.figures["randomised_correlation"] < 0.99
+
+
+@pytest.fixture(scope="module")
+def attending(tmp_path_factory):
+    changes = {"model": "lead_attention", "rounds": 6, "leads": ["V1", "V2", "V3"], "partitioner.sites": 1}
+    dataset = {"name": "simulated", "task": "diagnosis", "patients": 60}
+    return train(TINY | {"dataset": dataset}, changes, out=tmp_path_factory.mktemp("attending")).folder
+
+
+@pytest.fixture
+def drawn(undrawn, monkeypatch):
+    """The strips of the pictures."""
+    strips = []
+    monkeypatch.setattr("ecgfed_plugins.explanation.explaining.draw", lambda own, *_: strips.extend(own))
+    return strips
+
+
+def test_the_default_is_faithful_where_the_model_has_attention(attending, drawn):
+    explanation = explain_run(attending, out="out")
+    drop = explanation.figures["all"]["drop"]
+    assert drop["top"] > max(drop["random"] + 0.2, drop["tallest"]) and "does not" not in explanation.summary
+    assert all(strip.own_shares for strip in drawn)
+    assert np.ptp([strip.weights.sum(1) for strip in drawn], axis=0).max() > 0.05
+
+
+@pytest.mark.parametrize("path", [None, "one.hea"])
+def test_constant_lead_shares_are_the_models_and_no_patients(attending, drawn, strangers, save_wfdb, path):
+    save_wfdb("one", strangers(1, task="diagnosis")[0])
+    explanation, model = explain_run(attending, path, explainer="attention", out="out"), load_model(attending)
+    learnt = model.network.lead_weights(torch.zeros(1, 3, model.shape.samples))[0].tolist()
+    assert list(explanation.figures["all"]["lead_weights"].values()) == pytest.approx(learnt, abs=0.002)
+    assert np.ptp(learnt) > 0.02 and "no finding about any patient" in explanation.summary
+    for strip in drawn:
+        assert strip.weights.sum(1) == pytest.approx([1 / 3] * 3, abs=1e-4)
+    assert [text.get_text() for text in draw(drawn[:1], model.shape).axes[0].texts[:3]] == ["V1", "V2", "V3"]
+    assert "<th>Weight</th>" not in explanation.page.read_text()
+
+
+class Window(Explainer):
+    """All the weight on one step, whatever the ECG."""
+
+    name = "window"
+    step: int
+
+    def explain(self, network, inputs, targets):
+        weights = torch.zeros_like(inputs[0])
+        weights[..., self.step] = 1 / weights.shape[1]
+        return weights
+
+
+def test_heat_that_never_moves_is_drawn_on_no_patient(attending, drawn):
+    explanation = explain_run(attending, explainer=Window(step=100), out="out")
+    assert drawn and not any(strip.weights.any() for strip in drawn)
+    assert "drawn on no patient" in explanation.summary and "Try --explainer" in explanation.summary
+
+
+def test_an_explainer_with_a_required_option_matters_only_when_it_is_named(attending, undrawn):
+    given = {"plugins": hooks_for(Window), "out": "out", "per_class": 1}
+    assert explain_run(attending, **given).json.name == "integrated_gradients.json"
+    with pytest.raises(EcgfedError, match=r"explainer 'window': step: this has no default.*--set KEY=VALUE"):
+        explain_run(attending, explainer="window", **given)
+    explanation = explain_run(attending, explainer="window", options={"step": 7}, **given)
+    assert explanation.figures["explainer"] == {"name": "window", "step": 7}
 
 
 def test_right_and_wrong_are_the_runs_own_verdicts_on_records(record_run):
@@ -115,6 +180,7 @@ def test_a_second_call_leaves_no_picture_of_the_first(record_run, strangers, sav
     [
         ("--explainer attention", "explainer 'attention' needs attention weights, which model 'compact'"),
         ("--explainer gradcam", "Did you mean 'grad_cam'?"),
+        ("--set explainer.step=4", "no such option. Did you mean 'steps'?"),
         ("--site site1", "holds no site 'site1'. Did you mean 'site-1'?"),
         ("--rate 500", "are for new recordings"),
         ("--out .", "index.html would replace a file that is no explanation"),
