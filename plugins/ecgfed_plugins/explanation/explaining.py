@@ -8,7 +8,8 @@ from typing import Any
 
 from ecgfed_core import Catalog, EcgfedError
 from ecgfed_core.api import check_installed
-from ecgfed_core.config import RunConfig, unmet_needs
+from ecgfed_core.combinations import unmet_needs
+from ecgfed_core.config import RunConfig
 from ecgfed_core.contracts import Explainer, Plugin
 from ecgfed_core.learning.trained import TrainedModel
 from ecgfed_core.observer import Observer
