@@ -66,7 +66,7 @@ class Spend(Options):
 
 
 class Promise(Options):
-    """The most that a whole run can cost one unit. A deployed site charges it to its lifetime budget."""
+    """The most that a whole run can cost one unit. A deployed site reserves it from its lifetime budget."""
 
     epsilon: float
     delta: float
@@ -82,7 +82,7 @@ class Guard(ABC):
 
     @abstractmethod
     def size(self) -> tuple[int, Literal["beat", "patient"]]:
-        """The site's public size, which weights its updates, and what it counts."""
+        """The site's size or a private estimate, which weights its updates, and what it counts."""
 
     @abstractmethod
     def class_counts(self) -> list[float]:
@@ -106,6 +106,13 @@ class Privacy(Plugin):
     def promise(self) -> Promise | None:
         """None if training is not differentially private."""
         return None
+
+    def cost(self, ledger: dict[str, Any]) -> Promise | None:
+        """What a deployed site is charged if the run ends with this ledger, at most the promise.
+
+        The server chooses when a run ends, having seen all that came before, and this must hold even so.
+        """
+        return self.promise()
 
     def doubts(self, sizes: Sequence[int]) -> Iterable[str]:
         """What to tell the user before training, once the sites' public sizes are known."""

@@ -77,6 +77,14 @@ def split_site(cohort: Cohort, config: RunConfig, rows: Integers, site: int) -> 
     return split_rows(rows, units, strata, config.split, stream(config.seed, "split", site))
 
 
+def split_independently(cohort: Cohort, config: RunConfig, rows: Integers, site: int) -> Holding:
+    """By a lot for each patient that no other patient can move. The shares then hold only on average."""
+    split = config.split
+    lots = [stream(config.seed, "role", site, patient).random() for patient in cohort.record_patients]
+    roles = np.digitize(lots, [split.test, split.test + split.validation])[cohort.records[rows]]
+    return Holding(train=rows[roles == 2], validation=rows[roles == 1], test=rows[roles == 0])
+
+
 def split_rows(
     rows: Integers, units: Integers, strata: Integers, split: Split, rng: np.random.Generator
 ) -> Holding:

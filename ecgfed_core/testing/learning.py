@@ -118,7 +118,9 @@ class PrivacySuite(PluginSuite):
     def test_releases_what_it_says(self, tmp_path: Path) -> None:
         plan, lesson = self._site(tmp_path)
         guard = self.plugin.guard(plan, {})
-        assert guard.size() in [(len(plan.labels), "beat"), (len(set(plan.patients)), "patient")]
+        size, unit = guard.size()
+        units = len(plan.labels if unit == "beat" else set(plan.patients))
+        assert abs(size - units) <= (0 if guard.releases_training_statistics else units / 4)
         counts, exact = guard.class_counts(), np.bincount(plan.labels).tolist()
         assert len(counts) == CLASSES
         assert (counts == exact) == guard.releases_training_statistics
@@ -133,6 +135,8 @@ class PrivacySuite(PluginSuite):
             self._train(lesson, guard)
             ledger = json.loads(json.dumps(ledger))
             assert self.plugin.guard(plan, ledger).spent() == guard.spent()
+            if (cost := self.plugin.cost(ledger)) and (promise := self.plugin.promise()):
+                assert 0 < cost.epsilon <= promise.epsilon and cost.delta <= promise.delta
             if spent := guard.spent():
                 epsilons.append(spent.epsilon)
         assert not epsilons or 0 < epsilons[0] < epsilons[1]

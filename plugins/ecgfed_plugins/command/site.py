@@ -4,24 +4,45 @@ from typing import Annotated
 import typer
 
 from ecgfed_core.console import print_result, stopping
+from ecgfed_core.errors import EcgfedError
 from ecgfed_core.tables import parse_overrides
 
 
 def site(
     kit: Annotated[Path, typer.Argument(help="This site's kit, from `ecgfed provision`.")],
-    data: Annotated[str, typer.Option(metavar="PATH", help="The only data that this site reads.")],
+    data: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The only data that this site reads.")
+    ] = None,
     overrides: Annotated[
         list[str] | None,
         typer.Option(
             "--set", metavar="KEY=VALUE", help="A dataset option or hardware, as in train.threads=4."
         ),
     ] = None,
+    waive: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="LABEL", help="Leave this label out of a run that does not name it; '*' for any."
+        ),
+    ] = None,
+    settle: Annotated[
+        bool,
+        typer.Option("--settle", help="End unfinished private runs, free their unspent budget, and exit."),
+    ] = False,
     stay: Annotated[bool, typer.Option("--stay", help="After a run, wait for the next.")] = False,
     proxy: Annotated[str | None, typer.Option(metavar="URL", help="Dial through this HTTP proxy.")] = None,
 ) -> None:
     """Take part in a server's run, as one hospital."""
     from ecgfed_plugins.deployment.serving import run_site
 
+    if settle:
+        from ecgfed_plugins.deployment.settlement import settle_runs
+
+        settle_runs(kit)
+        return
+    if data is None:
+        raise EcgfedError("A site needs its recordings. Give --data PATH.")
+    typed = {"labels": {"waive": waive or []}} | parse_overrides(overrides or [])
     with stopping("To rejoin, repeat the command."):
-        folder = run_site(kit, data, overrides=parse_overrides(overrides or []), stay=stay, proxy=proxy)
+        folder = run_site(kit, data, overrides=typed, stay=stay, proxy=proxy)
     print_result(folder.read_metrics(), folder.path)

@@ -13,8 +13,8 @@ from flwr.app import Error, Message
 
 from ecgfed_core import Catalog
 from ecgfed_core.api import announce
+from ecgfed_core.config import RunConfig
 from ecgfed_core.contracts import PLAINTEXT_UPDATES, SERVER, Job, Options
-from ecgfed_core.data.pipeline import load_cohort
 from ecgfed_core.errors import EcgfedError, RefusedMessageError
 from ecgfed_core.federation.messages import pack, unpack
 from ecgfed_core.federation.wire import from_records, to_records
@@ -28,12 +28,14 @@ from ecgfed_plugins.deployment.kit import Kit
 from ecgfed_plugins.deployment.ledger import LEDGER, Ledger, People
 from ecgfed_plugins.deployment.log import Log
 from ecgfed_plugins.deployment.own_data import OwnData
-from ecgfed_plugins.deployment.part import Part
+from ecgfed_plugins.deployment.part import Part, cohort_for
 from ecgfed_plugins.deployment.policy import POLICY, Policy
 from ecgfed_plugins.deployment.protocol import Consent, Invitation, RefusalError
 from ecgfed_plugins.deployment.roster import read_document
 
 RUNS, INVITATION = "runs", "invitation.safetensors"
+FAILED = "it failed, and its own log says why."
+STOPPED = "it has stopped until its own operator acts, and its own log says why."
 
 
 class Hospital:
@@ -48,7 +50,7 @@ class Hospital:
                 raise EcgfedError(
                     f"{self._ledger_path} is missing, or older than {begun.parent}. Restore its latest copy."
                 )
-        self._data = OwnData.check(data, overrides, policy.fewest_patients, catalog, log)
+        self._data = OwnData.check(data, overrides, policy, catalog, log)
         log.note(
             f"The federation is {', '.join(kit.roster.sites)}, with fingerprint {kit.roster.fingerprint}."
         )
@@ -57,6 +59,8 @@ class Hospital:
         self._link = lru_cache(1)(kit.link)
         self._part: Part | None = None
         self.finished: RunFolder | None = None
+        # Why the data cannot serve a private run. Only a restart clears it, so no server can probe.
+        self.stopped: str | None = None
 
     def answer(self, run_id: str, message: Message) -> Message:
         """Whatever goes wrong, only a refusal's words or a fixed phrase go back."""
@@ -72,7 +76,7 @@ class Hospital:
             self._log.note(f"Failed in run {run_id}: {str(error) or type(error).__name__}")
             if not isinstance(error, EcgfedError):
                 self._log.record(traceback.format_exc())
-            reason = "it failed, and its own log says why."
+            reason = FAILED
         return Message(Error(0, reason), reply_to=message)
 
     def _answer(self, run_id: str, message: Message) -> Message:
@@ -100,6 +104,8 @@ class Hospital:
         return Message(to_records(link.send(reply, 0, SERVER)), reply_to=message)
 
     def _consider(self, run_id: str, invitation: Invitation) -> Consent:
+        if self.stopped:
+            raise RefusalError(STOPPED)
         if self._ledger.holds(run_id):
             raise RefusalError("it has already begun a run of this id. Start a new run.")
         self._part = None
@@ -114,7 +120,11 @@ class Hospital:
         for role in part.too_small:
             self._log.note(f"The {role} counts stay here: they are of under {part.fewest_patients} patients.")
         remarks = list(self._data.remarks(part.config))
-        if self._ledger.roles:
+        if part.config.privacy.promise():
+            for remark in remarks:
+                self._log.note(f"Of this site, the server is not told that {remark}")
+            remarks = []
+        if self._ledger.charges:
             remarks.append("it keeps the held-out patients of its earlier runs.")
         return Consent(remarks=remarks)
 
@@ -128,20 +138,42 @@ class Hospital:
         return self._part
 
     def _open(self, run_id: str, invitation: Invitation) -> Part:
-        policy, kit = self._policy, self._kit
-        asked = admit(invitation, policy, self._catalog)
+        """What needs no data is judged first. In a private run, only that is explained to the server."""
+        asked = admit(invitation, self._policy, self._catalog)
         if asked.rules_out(PLAINTEXT_UPDATES):
-            self._check_known(invitation.sites, kit.roster.sites)
-        if mismatches := list(self._data.mismatches(asked)):
-            own = self._data.dataset.classes()
-            self._log.note(
-                f"This site has classes {', '.join(own)} and leads {', '.join(sorted(self._data.leads))}."
-            )
-            refuse_for(mismatches)
+            self._check_known(invitation.sites, self._kit.roster.sites)
+        refuse_for(self._data.hardware_objections(asked))
         if not self._ledger.holds(run_id):
-            refuse_for(self._ledger.shortfall(asked.privacy.promise(), policy.budget))
+            self._with_room_for(asked)
+        try:
+            return self._open_data(run_id, invitation, asked)
+        except Exception as error:
+            if self._ledger.holds(run_id) or not asked.privacy.promise():
+                raise
+            if not isinstance(error, EcgfedError):
+                self._log.record(traceback.format_exc())
+            self.stopped = str(error) or type(error).__name__
+            self._log.note(f"Stopped, and the server is not told why. {self.stopped}")
+            raise RefusalError(STOPPED) from None
+
+    def _with_room_for(self, config: RunConfig) -> Ledger:
+        promise, budget = config.privacy.promise(), self._policy.budget
+        ledger = self._ledger.making_room(promise, budget)
+        refuse_for(ledger.shortfall(promise, budget))
+        return ledger
+
+    def _open_data(self, run_id: str, invitation: Invitation, asked: RunConfig) -> Part:
+        policy, kit, private = self._policy, self._kit, bool(asked.privacy.promise())
+        # Once a run has begun, its split says whether the data is still the same.
+        if not self._ledger.holds(run_id) and (mismatches := list(self._data.mismatches(asked))):
+            advice = " ".join(mismatch.logged for mismatch in mismatches)
+            if private:
+                raise EcgfedError(advice)
+            self._log.note(advice)
+            refuse_for(mismatch.told for mismatch in mismatches)
         config = self._data.applied_to(asked)
-        cohort, folder = load_cohort(config, self._log), RunFolder(self._runs / run_id)
+        cohort = cohort_for(config, self._log, self._ledger.holds(run_id))
+        folder = RunFolder(self._runs / run_id)
         people = People(cohort, self._data.signatures(cohort.record_names))
         holding = self._ledger.split(
             people, config, invitation.sites.index(kit.party), policy.fewest_patients
@@ -154,25 +186,46 @@ class Hospital:
         part = Part(
             kit, folder, config, cohort, holding, roles, invitation.sites, policy.fewest_patients, weights
         )
-        if part.patients["train"] < policy.fewest_patients:
+        # Noise protects a few as well as many, and a refusal would give their number away.
+        if not private and part.patients["train"] < policy.fewest_patients:
             raise RefusalError(f"it has under {policy.fewest_patients} patients to train this run on.")
         return part
 
     def _take_part(self, part: Part, message: Message) -> Message:
-        charged, budget = self._ledger.holds(part.run_id), self._policy.budget
+        charged = self._ledger.holds(part.run_id)
+        if self._ledger.is_settled(part.run_id):
+            raise RefusalError("it has settled this run's budget, which ends the run. Start a new run.")
         if charged and not part.has_begun:  # To begin again would be a second run for the price of one.
             raise RefusalError("it has lost its state of this run. Restore it there, or start a new run.")
+        ledger = self._ledger
+        if not charged:
+            ledger = self._with_room_for(part.config).charged(
+                part.run_id, part.config.privacy.promise(), part.roles
+            )
         if 0 < (number := int(message.metadata.group_id)) <= part.config.rounds:
             self._log.note(f"Round {number} of {part.config.rounds}.")
-        reply = part.answer(message)
+        try:
+            reply = part.answer(message)
+        finally:  # Even a failure can tell something of what was computed before it.
+            if part.has_begun:
+                self._commit(ledger.releasing(part.run_id, part.cost()))
         if not charged:
-            ledger = self._ledger.charged(part.run_id, part.config.privacy.promise(), part.roles)
-            ledger.save(self._ledger_path)
-            self._ledger = ledger
-            self._log.note(f"Run {part.run_id} is in the ledger. {ledger.describe(budget)}")
+            self._log.note(
+                f"Run {part.run_id} is in the ledger. {self._ledger.describe(self._policy.budget)}"
+            )
         if not part.folder.config.exists():
             part.write_folder()
         return reply
+
+    def _commit(self, ledger: Ledger) -> None:
+        if ledger.charges != self._ledger.charges:
+            ledger.save(self._ledger_path)
+            settled = [run for run in self._ledger.unsettled if ledger.is_settled(run)]
+            self._ledger = ledger
+            for run in settled:
+                self._log.note(
+                    f"Run {run} is settled, and cannot go on. {ledger.describe(self._policy.budget)}"
+                )
 
     def _check_known(self, sites: list[str], known: Collection[str]) -> None:
         if strangers := [site for site in sites if site not in known]:
@@ -202,6 +255,7 @@ class Hospital:
 
     def _leave(self, part: Part) -> None:
         if part.folder.metrics.exists():
+            self._commit(self._ledger.settling([part.run_id]))
             announce(Job(part.config, part.folder, self._log), self._catalog)
             self._log.note(f"Run {part.run_id} is finished: {part.folder.path}")
             self.finished = part.folder

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -17,12 +17,14 @@ from ecgfed_core.config import RunConfig
 from ecgfed_core.contracts import Promise
 from ecgfed_core.data.cohort import Cohort
 from ecgfed_core.data.recording import Integers
-from ecgfed_core.data.split import Holding, split_site
+from ecgfed_core.data.split import Holding, split_independently, split_site
 from ecgfed_core.errors import EcgfedError
-from ecgfed_core.storage import FORMAT, check_format, write_file
+from ecgfed_core.storage import write_file
 from ecgfed_plugins.deployment.policy import Budget
 
 LEDGER = "ledger.json"
+# A reader of format 1 would let a settled run go on.
+FORMAT = 2
 # Ten times 1e-5 must fit into 1e-4.
 ROUNDING = 1 + 1e-9
 Role = Literal["train", "validation", "test"]
@@ -30,17 +32,27 @@ ROLES: tuple[Role, ...] = ("train", "validation", "test")
 
 
 class Charge(BaseModel):
-    """A run without differential privacy has no `cost`: no number bounds what it reveals."""
+    """A run without differential privacy has no `cost`: no number bounds what it reveals.
+
+    Otherwise `cost` is the whole promise until the run is settled, and then what it had `released`.
+    """
 
     run: str
     at: datetime
     cost: Promise | None
     # A digest of who was in which role, so that a restart cannot go on with other data.
     split: str
+    released: Promise | None = None
+    settled: bool = False
+
+    @property
+    def refund(self) -> bool:
+        """Whether settling would hand any budget back."""
+        return self.released not in (None, self.cost)
 
 
 class Ledger(BaseModel):
-    """A run is charged in full before it releases anything, so no crash can leave it under-counted."""
+    """A run's whole cost is reserved before it releases anything, so no crash can leave it under-counted."""
 
     format: int = FORMAT
     charges: list[Charge] = []
@@ -54,10 +66,15 @@ class Ledger(BaseModel):
             ledger = cls.model_validate_json(path.read_bytes())
         except ValidationError:
             raise damaged from None
-        check_format(path, ledger.format)
+        if ledger.format not in (1, FORMAT):
+            raise EcgfedError(
+                f"{path} has format {ledger.format}, and this ecgfed reads {FORMAT}. Upgrade ecgfed."
+            )
         # Either would hand back budget that has been spent.
         if ledger.model_fields_set != cls.model_fields.keys() or any(
-            charge.cost and min(charge.cost.epsilon, charge.cost.delta) < 0 for charge in ledger.charges
+            cost and min(cost.epsilon, cost.delta) < 0
+            for charge in ledger.charges
+            for cost in (charge.cost, charge.released)
         ):
             raise damaged
         return ledger
@@ -67,6 +84,14 @@ class Ledger(BaseModel):
 
     def holds(self, run: str) -> bool:
         return any(charge.run == run for charge in self.charges)
+
+    def is_settled(self, run: str) -> bool:
+        return any(charge.run == run and charge.settled for charge in self.charges)
+
+    @property
+    def unsettled(self) -> list[str]:
+        """The runs that reserve more than they have released, oldest first."""
+        return [charge.run for charge in self.charges if charge.refund]
 
     def spent(self, unit: str) -> tuple[float, float]:
         """Epsilon and delta, by plain addition, which holds however each run was chosen."""
@@ -84,14 +109,18 @@ class Ledger(BaseModel):
     def describe(self, budget: Budget) -> str:
         epsilon, delta = self.spent(budget.unit)
         outside = sum(not (charge.cost and charge.cost.unit == budget.unit) for charge in self.charges)
+        reserved = epsilon - self.settling(self.unsettled).spent(budget.unit)[0]
         return (
             f"Spent so far, per {budget.unit}: epsilon {epsilon:g} of {budget.epsilon:g}, "
             f"delta {delta:g} of {budget.delta:g}."
-        ) + (f" {outside} run(s) without that guarantee are outside these figures." if outside else "")
+            + (f" Of that epsilon, {reserved:g} is only reserved, for unfinished runs." if reserved else "")
+            + (f" {outside} run(s) without that guarantee are outside these figures." if outside else "")
+        )
 
     def split(self, people: "People", config: RunConfig, place: int, fewest: int) -> Holding:
         """Known patients keep their role, and new ones are split as a simulation would split them.
 
+        In a private run each draws a lot instead, since one more patient must not change who else trains.
         A patient known in two roles, as when two ids turn out to be one person, is left out.
         """
         cohort, known = people.cohort, defaultdict[str, set[str]](set)
@@ -103,16 +132,48 @@ class Ledger(BaseModel):
             return np.flatnonzero(records[cohort.records])
 
         new = rows_known_as(set())
-        drawn = vars(split_site(cohort, config, new, place) if len(new) else Holding(new, new, new)).copy()
+        draw = split_independently if config.privacy.promise() else split_site
+        drawn = vars(draw(cohort, config, new, place) if len(new) else Holding(new, new, new)).copy()
         for role in ROLES[1:]:
             # Counts before and after would differ by those few alone.
-            if self.roles and len(np.unique(cohort.patients[drawn[role]])) < fewest:
+            if self.charges and len(np.unique(cohort.patients[drawn[role]])) < fewest:
                 drawn["train"], drawn[role] = np.union1d(drawn["train"], drawn[role]), new[:0]
         return Holding(*(np.union1d(drawn[role], rows_known_as({role})) for role in ROLES))
 
     def charged(self, run: str, cost: Promise | None, roles: dict[str, Role]) -> "Ledger":
         charge = Charge(run=run, at=datetime.now(UTC), cost=cost, split=_digest(roles))
         return Ledger(charges=[*self.charges, charge], roles=roles | self.roles)
+
+    def releasing(self, run: str, released: Promise | None) -> "Ledger":
+        """With what the run has now released. A site's state put back from a copy cannot lower it."""
+
+        def raised(charge: Charge) -> Charge:
+            known = [cost for cost in (released, charge.released) if cost]
+            most = max(known, key=lambda cost: (cost.epsilon, cost.delta), default=None)
+            return charge.model_copy(update={"released": most})
+
+        return self._with([raised(charge) if charge.run == run else charge for charge in self.charges])
+
+    def settling(self, runs: Collection[str]) -> "Ledger":
+        """With these runs ended for good, where that hands budget back."""
+        return self._with(
+            [
+                charge.model_copy(update={"cost": charge.released, "settled": True})
+                if charge.run in runs and charge.refund
+                else charge
+                for charge in self.charges
+            ]
+        )
+
+    def making_room(self, cost: Promise | None, budget: Budget) -> "Ledger":
+        """With as few unfinished runs settled as `cost` needs, or with all if it can never fit."""
+        ledger = self
+        while ledger.unsettled and any(ledger.shortfall(cost, budget)):
+            ledger = ledger.settling(ledger.unsettled[:1])
+        return ledger
+
+    def _with(self, charges: list[Charge]) -> "Ledger":
+        return Ledger(charges=charges, roles=self.roles)
 
     def began_with(self, run: str, roles: dict[str, Role]) -> bool:
         return all(charge.split == _digest(roles) for charge in self.charges if charge.run == run)

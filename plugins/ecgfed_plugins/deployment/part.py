@@ -4,22 +4,27 @@ import shutil
 import time
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 from flwr.app import Message
 from flwr.clientapp import ClientApp
 
 from ecgfed_core.config import RunConfig
+from ecgfed_core.contracts import Promise
 from ecgfed_core.data.cohort import Cohort, Remark
+from ecgfed_core.data.pipeline import load_cohort
 from ecgfed_core.data.split import HOLDING, Holding
+from ecgfed_core.errors import EcgfedError
 from ecgfed_core.federation.apps import client_app, empty_context
-from ecgfed_core.federation.memory import MEMORY
+from ecgfed_core.federation.memory import MEMORY, Memory
 from ecgfed_core.federation.messages import Introduction, Report
 from ecgfed_core.federation.records import Checkpoint, Final, Member
 from ecgfed_core.federation.site import Site
 from ecgfed_core.federation.summary import write_summary
 from ecgfed_core.federation.wire import from_records
 from ecgfed_core.metrics import Tally
+from ecgfed_core.observer import Observer
 from ecgfed_core.results import gather
 from ecgfed_core.runfolder import RunFolder
 from ecgfed_core.storage import save_arrays, write_csv, write_file
@@ -27,6 +32,38 @@ from ecgfed_plugins.deployment.kit import KEYS, Kit
 from ecgfed_plugins.deployment.ledger import Role
 
 ACCOUNT = "account.json"
+
+
+def cohort_for(config: RunConfig, observer: Observer, begun: bool) -> Cohort:
+    """In a private run, a site with no usable record takes part as one with a single patient would."""
+    try:
+        return load_cohort(config, observer, trained=begun)
+    except EcgfedError as error:
+        if not config.privacy.promise() or "gave no beats" not in str(error):
+            raise
+        observer.note(f"{error} This site will send only noise.")
+    shape, none = config.shape, np.zeros(0, np.int64)
+    beats, features = np.zeros((0, len(shape.leads), shape.samples), np.float32), np.zeros((0, 2), np.float32)
+    missed = np.zeros((0, len(shape.classes)), np.int64)
+    return Cohort(
+        Path(),
+        shape,
+        "",
+        [],
+        [],
+        [],
+        [],
+        [],
+        beats,
+        missed,
+        beats,
+        features,
+        features,
+        features,
+        none,
+        none,
+        none,
+    )
 
 
 @dataclass
@@ -54,6 +91,11 @@ class Part:
     def has_begun(self) -> bool:
         """Whether it has computed anything for release."""
         return (self.home / MEMORY).exists()
+
+    def cost(self) -> Promise | None:
+        """Of what it has computed for release so far."""
+        privacy = self.config.privacy
+        return privacy.cost(Memory.load(self.home / MEMORY).ledger) if privacy.promise() else None
 
     @cached_property
     def patients(self) -> dict[str, int]:

@@ -35,6 +35,11 @@ unit = "{policy.budget.unit}"
 epsilon = {policy.budget.epsilon}
 delta = {policy.budget.delta}
 
+# What becomes of this site's labels that a run does not name. Any other such label stops the site.
+# `waive` leaves their records out; it also takes leads that most records lack, and "*" for all of both.
+[labels]
+waive = []
+
 # The installed plugins that a run may use.
 [allow]
 {allow}
@@ -47,11 +52,24 @@ class Budget(Options):
     delta: float = Field(1e-4, ge=0, lt=1)
 
 
+class Labels(Options):
+    """The operator's word on labels that a run does not name."""
+
+    waive: list[str] = Field([])
+
+    def waives(self, name: str) -> bool:
+        return "*" in self.waive or name.casefold() in map(str.casefold, self.waive)
+
+    def updated(self, other: "Labels") -> "Labels":
+        return Labels(waive=self.waive + other.waive)
+
+
 class Policy(Document):
     insist_on: list[str] = Field(["rsa4096"])
     fewest_patients: int = Field(5, ge=1)
     most_held_out: float = Field(0.4, ge=0, lt=1)
     budget: Budget = Budget()
+    labels: Labels = Labels()
     allow: dict[str, list[str]]
 
     @field_validator("allow")

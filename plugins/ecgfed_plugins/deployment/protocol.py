@@ -19,7 +19,10 @@ SENT_KEYS = (*SITE_SETTINGS, *SITE_POINTS, "dataset")
 
 
 class RefusalError(EcgfedError):
-    """Why a site will not take part. This text alone may leave it, so it never draws on the site's files."""
+    """Why a site will not take part. This text alone may leave it, so it never quotes the site's files.
+
+    In a private run it does not depend on them either.
+    """
 
 
 class Invitation(Options):

@@ -1,6 +1,7 @@
 """One site's DP-SGD: Poisson sampling, clipping, noise, and the ledger that counts every release."""
 
 import hashlib
+import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,18 +14,21 @@ import torch
 from ecgfed_core.contracts import Guard, Lesson, Plan, Spend, Step
 from ecgfed_core.data.recording import Integers
 from ecgfed_core.errors import EcgfedError
-from ecgfed_plugins.privacy.accounting import epsilon_of, noise_for
+from ecgfed_plugins.privacy.account import Account
 from ecgfed_plugins.privacy.clipping import clipper_for
 from ecgfed_plugins.privacy.entropy import Entropy
 
-# Class counts are released in steps of the same mechanism, so one noise, rate and step count cover all.
-COUNTING_SHARE = 0.02
+# A unit's class shares are whole multiples of one over this, so that rounding cannot betray a noised count.
+GRID = 2**20
 
 
 @dataclass
 class DpSgd(Guard):
+    """The true number of units is used only to draw them. Every setting follows from the released one."""
+
     plan: Plan
     ledger: dict[str, Any]
+    counts_epsilon: float
     epsilon: float
     delta: float
     unit: Literal["patient", "beat"]
@@ -36,72 +40,80 @@ class DpSgd(Guard):
     releases_training_statistics = False
 
     def __post_init__(self) -> None:
-        plan, by_patient = self.plan, self.unit == "patient"
-        owners = plan.patients if by_patient else np.arange(len(plan.labels))
+        plan, ledger = self.plan, self.ledger
+        owners = plan.patients if self.unit == "patient" else np.arange(len(plan.labels))
         _, self._unit_of_beat, self._lengths = np.unique(owners, return_inverse=True, return_counts=True)
         self._beats_by_unit = np.argsort(self._unit_of_beat, kind="stable")
         self._starts = np.cumsum(self._lengths) - self._lengths
-        self._group = self.beats_per_patient if by_patient else 1
-        self._rate = min(1.0, plan.batch_size / len(self._lengths))
+        self._group = 1 if self.unit == "beat" else self.beats_per_patient
+        self._account = Account(ledger, self.epsilon, self.delta)
+        if fresh := not ledger:
+            self._release_counts()
+        # A run begun by ecgfed 0.1 has published the true size, and goes on with it.
+        self._size: int = ledger.get("size", len(self._lengths))
+        self._rate = min(1.0, plan.batch_size / self._size)
         self._round_steps = max(1, round(plan.epochs / self._rate))
-        self._counting_steps = max(1, round(COUNTING_SHARE * plan.rounds * self._round_steps))
-        if not self.ledger:
-            planned = self._counting_steps + plan.rounds * self._round_steps
-            noise = self.noise_multiplier or noise_for(self.epsilon, self._rate, planned, self.delta)
-            self.ledger.update(noise_multiplier=noise, sample_rate=self._rate, steps=0)
-        self._noise: float = self.ledger["noise_multiplier"]
+        if fresh:
+            self._account.open(
+                self.counts_epsilon, self._rate, self._round_steps, plan.rounds, self.noise_multiplier
+            )
+        self._noise: float = ledger["noise_multiplier"]
 
     def size(self) -> tuple[int, Literal["patient", "beat"]]:
-        return len(self._lengths), self.unit
+        return self._size, self.unit
+
+    def class_counts(self) -> list[float]:
+        return list(self.ledger["class_counts"])
 
     def spent(self) -> Spend:
+        epsilon, steps = self._account.spent()
         return Spend(
-            epsilon=self._epsilon_after(0),
+            epsilon=epsilon,
             delta=self.delta,
             unit=self.unit,
+            noise_multiplier=self._noise,
+            sample_rate=self._rate,
+            steps=steps,
             accountant="rdp",
             guaranteed=not self.repeatable_noise,
-            **self.ledger,
         )
 
     def exhausted(self) -> bool:
-        return self._epsilon_after(self._round_steps) > self.epsilon
-
-    def class_counts(self) -> list[float]:
-        """Each unit gives its class shares, a vector of norm at most one."""
-        if (
-            self._epsilon_after(self._counting_steps + self._round_steps * bool(self.plan.rounds))
-            > self.epsilon
-        ):
+        if self._account.allows(self._round_steps):
+            return False
+        # Said only now, since it depends on the released size, which must be on the ledger first.
+        if not self.ledger["steps"]:
             raise EcgfedError(
                 f"privacy.noise_multiplier {self._noise:g} spends epsilon {self.epsilon:g} per {self.unit} "
                 "within one round. Raise it, or remove it to have the noise calibrated."
             )
-        shares = np.zeros((len(self._lengths), self.plan.classes))
-        np.add.at(shares, (self._unit_of_beat, self.plan.labels), 1 / self._lengths[self._unit_of_beat])
-        entropy, steps = self._entropy(), self._counting_steps
-        noised = [
-            shares[self._draw(entropy)].sum(0) + self._noise * entropy.normal(self.plan.classes).numpy()
-            for _ in range(steps)
-        ]
-        # A count below the noise would give a rare class a wild weight.
-        floor = self._noise / np.sqrt(steps)
-        return [float(count) for count in np.maximum(np.mean(noised, 0), floor) / self._rate]
+        return True
+
+    def _release_counts(self) -> None:
+        """The Laplace mechanism on the units' class shares, which add up to one. Their sum is the size."""
+        beats = np.zeros((len(self._lengths), self.plan.classes), np.int64)
+        np.add.at(beats, (self._unit_of_beat, self.plan.labels), 1)
+        shares, scale = (beats * GRID // self._lengths[:, None]).sum(0), 1 / self.counts_epsilon
+        counts = (shares + self._entropy("counts").laplace(self.plan.classes, scale * GRID)) / GRID
+        # A count below the noise would give a rare class a wild weight, and a site none at all.
+        self.ledger.update(
+            class_counts=counts.clip(scale).tolist(), size=max(round(counts.sum()), math.ceil(scale))
+        )
 
     def gradients(self, lesson: Lesson) -> Iterator[Step]:
-        network, examples, entropy = lesson.network, lesson.examples, self._entropy()
+        network, examples, entropy = lesson.network, lesson.examples, self._entropy(self.ledger["steps"])
         buffers = [buffer.clone() for buffer in network.buffers()]
         with clipper_for(network, self._group, self.clip) as clipper:
             for step in range(1, self._round_steps + 1):
                 # With dropout masks known from the seed, one more unit would visibly shift all the others'.
-                torch.manual_seed(int(entropy.integers(1)[0]))
+                entropy.seed_torch(examples.labels.device)
                 index = examples.index(self._beats_of(self._draw(entropy), entropy))
                 total = entropy.normal(clipper.size, index.device).mul_(self._noise * self.clip)
                 for part in index.split(clipper.examples_at_once) if len(index) else ():
                     losses = partial(_losses, lesson, examples.labels[part])
                     clipper.add_to(total, examples.inputs(part), losses, lesson.autocast)
                 # The expected size of the batch is public; its true size is not.
-                clipper.set_gradients(total.div_(self._rate * len(self._lengths)))
+                clipper.set_gradients(total.div_(self._rate * self._size))
                 yield Step(step / self._round_steps)
         if not all(map(torch.equal, buffers, network.buffers())):
             raise EcgfedError(
@@ -109,7 +121,7 @@ class DpSgd(Guard):
             )
 
     def _draw(self, entropy: Entropy) -> Integers:
-        """A Poisson sample of the units. Every use of the data starts here, so it is counted here."""
+        """A Poisson sample of the units. Every step starts here, so it is counted here."""
         self.ledger["steps"] += 1
         return entropy.subset(len(self._lengths), self._rate)
 
@@ -121,13 +133,10 @@ class DpSgd(Guard):
         beats: Integers = self._beats_by_unit[(self._starts[units, None] + picks).ravel()]
         return beats
 
-    def _entropy(self) -> Entropy:
+    def _entropy(self, purpose: str | int) -> Entropy:
         if self.repeatable_noise:
-            return Entropy(hashlib.sha256(f"{self.plan.seed} {self.ledger['steps']}".encode()).digest())
+            return Entropy(hashlib.sha256(f"{self.plan.seed} {purpose}".encode()).digest())
         return Entropy(os.urandom(32))
-
-    def _epsilon_after(self, more_steps: int) -> float:
-        return epsilon_of(self._noise, self._rate, self.ledger["steps"] + more_steps, self.delta)
 
 
 def _losses(lesson: Lesson, labels: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:

@@ -8,6 +8,9 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 from torch import Tensor
 
+# Where the 624 words of the Mersenne Twister lie, as 64-bit integers, in the state of PyTorch's generator.
+TWISTER = slice(3, 3 + 624)
+
 
 class Entropy:
     def __init__(self, key: bytes) -> None:
@@ -30,6 +33,19 @@ class Entropy:
             gaps = 1 + np.floor(np.log1p(-self.uniform(int(count * rate) + 16)) / math.log1p(-rate))
             places = np.concatenate([places, places[-1] + gaps.cumsum()])
         return places[(places >= 0) & (places < count)].astype(np.int64)
+
+    def laplace(self, count: int, scale: float) -> NDArray[np.int64]:
+        """Whole numbers k, as likely as exp(-|k| / scale): each is a difference of two geometric ones."""
+        up, down = np.floor(-scale * np.log1p(-self.uniform(2 * count))).reshape(2, -1)
+        return np.asarray(up - down, np.int64)
+
+    def seed_torch(self, device: torch.device) -> None:
+        """Replace the whole state of PyTorch's CPU generator, which keeps only 32 bits of a seed."""
+        state = torch.default_generator.manual_seed(0).get_state()
+        state.view(torch.int64)[TWISTER] = torch.from_numpy(self.integers(624) & (2**32 - 1))
+        torch.default_generator.set_state(state)
+        if device.type == "cuda":
+            torch.cuda.manual_seed(int.from_bytes(self._stream.update(bytes(8))))
 
     def normal(self, count: int, device: torch.device | str = "cpu") -> Tensor:
         """Box and Muller's transform. The radius is found in float64, so that the tails reach 8.5."""

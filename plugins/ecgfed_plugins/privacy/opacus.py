@@ -19,6 +19,8 @@ from ecgfed_core.contracts import (
 # Noise falls with epsilon times the number of units, and sites' noises add in quadrature.
 # Below this much of that product, spectral_mlp does little better than chance on simulated patients.
 LEAST_SIGNAL = 300
+# Of epsilon, for a site's size and class counts. Beats are so many that they bear more noise.
+COUNTS_SHARE = {"patient": 0.05, "beat": 0.03}
 
 
 class Opacus(Privacy):
@@ -32,7 +34,8 @@ class Opacus(Privacy):
     unit: Literal["patient", "beat"] = Field(
         "patient", description="What is protected; batch_size counts it."
     )
-    clip: float = Field(1.0, gt=0, description="The largest norm of one unit's gradient.")
+    # Far below this, squares underflow in fp32 and a gradient would pass unclipped.
+    clip: float = Field(1.0, ge=1e-9, description="The largest norm of one unit's gradient.")
     beats_per_patient: int = Field(16, ge=1, le=1024, description="Drawn for each patient's gradient.")
     noise_multiplier: float | None = Field(
         None, ge=0.1, le=1000, description="Use this noise, and stop when epsilon is spent; else calibrated."
@@ -56,6 +59,12 @@ class Opacus(Privacy):
             yield "The noise follows from the seed, so this run carries NO privacy guarantee."
         elif self.unit == "beat":
             yield "An epsilon per beat does not protect a patient, who has many beats."
+        if config.partitioner.site_count() != 1:
+            yield (
+                "Epsilon holds for each site's data. A patient of two hospitals is covered once by each, "
+                "so their epsilons and deltas add."
+            )
+        yield "The sites' training sizes and class counts carry noise."
         if config.init_from:
             yield "Epsilon does not cover the data that the initial model was trained on."
 
@@ -63,15 +72,22 @@ class Opacus(Privacy):
         guaranteed = not self.repeatable_noise
         return Promise(epsilon=self.epsilon, delta=self.delta, unit=self.unit, guaranteed=guaranteed)
 
+    def cost(self, ledger: dict[str, Any]) -> Promise:
+        from ecgfed_plugins.privacy.account import Account
+
+        epsilon, delta = Account(ledger, self.epsilon, self.delta).cost()
+        return self.promise().model_copy(update={"epsilon": epsilon, "delta": delta})
+
     def doubts(self, sizes: Sequence[int]) -> Iterable[str]:
         if sum(sizes) * self.epsilon / sqrt(len(sizes)) < LEAST_SIGNAL:
             needed = LEAST_SIGNAL * sqrt(len(sizes)) / self.epsilon
             yield (
-                f"{sum(sizes)} training {self.unit}s are too few to learn much at epsilon {self.epsilon:g} "
-                f"per {self.unit}: it takes about {needed:.0f}. Add data, use fewer sites or raise epsilon."
+                f"The training {self.unit}s ({sum(sizes)}, counted with noise) are too few to learn much at "
+                f"epsilon {self.epsilon:g} per {self.unit}: it takes about {needed:.0f}. "
+                "Add data, use fewer sites or raise epsilon."
             )
 
     def guard(self, plan: Plan, ledger: dict[str, Any]) -> Guard:
         from ecgfed_plugins.privacy.dp_sgd import DpSgd
 
-        return DpSgd(plan, ledger, **self.model_dump())
+        return DpSgd(plan, ledger, COUNTS_SHARE[self.unit] * self.epsilon, **self.model_dump())

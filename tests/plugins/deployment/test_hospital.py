@@ -1,91 +1,22 @@
 """A site against a server that sends whatever it likes."""
 
 import json
-import secrets
 import shutil
 
 import numpy as np
 import pytest
-from flwr.app import Message
 
 from benchmarks.parties import CLASSES, LEADS
-from ecgfed_core import Catalog, EcgfedError, load_config
+from ecgfed_core import EcgfedError
 from ecgfed_core.contracts import SERVER
-from ecgfed_core.federation.link import ClearCodec
+from ecgfed_core.federation.link import ClearCodec, Link
 from ecgfed_core.federation.messages import Change, Hello, Instruction, Introduction, Report
-from ecgfed_core.federation.wire import act_as_server, from_records, to_records
 from ecgfed_core.learning.weights import build_network, read_weights
+from ecgfed_plugins.command.site import site
 from ecgfed_plugins.deployment import protocol
-from ecgfed_plugins.deployment.hospital import Hospital
-from ecgfed_plugins.deployment.kit import Kit
-from ecgfed_plugins.deployment.log import Log
 from ecgfed_plugins.deployment.protocol import Consent, Invitation
 from ecgfed_plugins.model.compact import Compact
-
-RUN = {
-    "rounds": 1,
-    "dataset": {"name": "remote", "labels": CLASSES, "leads": LEADS, "per": "record"},
-    "model": {"name": "compact", "width": 4, "hidden": 4},
-}
-DP = {"name": "opacus", "epsilon": 3.0}
-
-
-class Visit:
-    """Talks to site a as its server. An error reply comes back as its words."""
-
-    def __init__(self, kits, data):
-        self.kits, self.data, self.server = kits, data, Kit.open(kits / "server", of_server=True)
-        for kit in (self.server, Kit.open(kits / "a", of_server=False)):
-            with kit.in_use():
-                pass
-        act_as_server()
-        self.restart()
-
-    def restart(self, overrides=None):
-        kit = Kit.open(self.kits / "a", of_server=False)
-        self.site = Hospital(kit, str(self.data), overrides or {}, Catalog(), Log(kit.folder))
-
-    def edit_policy(self, old, new):
-        path = self.kits / "a" / "policy.toml"
-        assert old in path.read_text()
-        path.write_text(path.read_text().replace(old, new))
-        self.restart()
-
-    def send(self, kind, content, expected, number=0):
-        link = self.server.link(self.run_id)
-        message = Message(to_records(link.send(content, number, "a")), 2, kind, group_id=str(number))
-        reply = self.site.answer(self.run_id, message)
-        return (
-            reply.error.reason
-            if reply.has_error()
-            else link.receive(from_records(reply), expected, number, "a")
-        )
-
-    def invite(self, overrides=None, smuggled=None, versions=None, sites="abc"):
-        self.run_id, self.config = secrets.token_hex(8), load_config(RUN, overrides=overrides)
-        invitation = Invitation.to(self.config, list(sites))
-        changes = {
-            "run": json.dumps(json.loads(invitation.run) | (smuggled or {})),
-            "versions": invitation.versions | (versions or {}),
-        }
-        return self.send(protocol.INVITE, invitation.model_copy(update=changes), Consent)
-
-    def begin(self, overrides=None):
-        consent = self.invite(overrides)
-        return consent if isinstance(consent, str) else self.send("query", Hello(), Introduction)
-
-    def instruct(self, task):
-        weights = ClearCodec().encode(read_weights(build_network(self.config.model, self.config.shape)))
-        changes = [Change(round=0, payload=weights)]
-        return self.send("train", Instruction(task=task, changes=changes, class_counts=[1.0, 1.0]), Report, 1)
-
-    @property
-    def ledger(self):
-        return json.loads((self.kits / "a" / "ledger.json").read_text())
-
-    @property
-    def log(self):
-        return (self.kits / "a" / "log.txt").read_text()
+from tests.plugins.deployment.visit import DP, Visit
 
 
 @pytest.fixture
@@ -114,7 +45,7 @@ def test_what_the_server_may_not_ask_is_refused_and_logged(visit):
         (None, {"init_from": "/", "plugins": ["code.py"]}, "may not set init_from, plugins"),
         (None, {"model": {"name": "novel"}}, "no model 'novel' installed"),
         ({"dataset.leads": ["II", "V6"]}, None, "no lead V6"),
-        ({"dataset.labels": ["Normal", "LBBB"]}, None, "no class LBBB, and has 1 that the run does not name"),
+        ({"dataset.labels": ["Normal", "LBBB"]}, None, "1 label(s) that the run does not name"),
         ({"dataset.per": "beat"}, None, "its labels are of records"),
     ]
     for overrides, smuggled, words in cases:
@@ -147,6 +78,7 @@ def test_the_budget_lasts_across_runs_and_restarts_and_a_run_is_charged_once(vis
         first = visit.begin({"privacy": DP})
         visit.restart()
         assert visit.send("query", Hello(), Introduction) == first
+        assert visit.instruct("train").spent.epsilon > 2.9
     assert [charge["cost"]["epsilon"] for charge in visit.ledger["charges"]] == [3.0, 3.0]
     assert len(list((visit.kits / "a" / "runs").iterdir())) == 2
     assert "over the 2 left" in visit.begin({"privacy": DP})
@@ -218,12 +150,71 @@ def test_a_run_does_not_go_on_with_records_that_another_option_lets_in(own_copy)
     assert visit.instruct("train").update
 
 
-def test_under_privacy_a_run_may_not_leave_a_class_out(own_copy):
-    (own_copy.data / "Rare").mkdir()
-    next((own_copy.data / "RBBB").iterdir()).rename(own_copy.data / "Rare" / "one")
-    own_copy.restart()
-    assert own_copy.invite().remarks == ["it leaves out 1 class(es) that the run does not name."]
-    assert "exact count" in own_copy.invite({"privacy": DP})
+@pytest.mark.parametrize("privacy", ["none", DP])
+def test_labels_outside_the_run_stop_a_site_until_its_operator_waives_them(own_copy, privacy):
+    visit, run = own_copy, {"privacy": privacy}
+    (visit.data / "C RBBB").mkdir()
+    for patient in sorted((visit.data / "RBBB").iterdir())[:18]:  # They come while the site is waiting.
+        patient.rename(visit.data / "C RBBB" / patient.name)
+    assert "operator" in (refusal := visit.invite(run)) and "C RBBB" not in refusal
+    assert "C RBBB (18 records)" in visit.log and "--waive 'C RBBB'" in visit.log
+    visit.restart({"labels": {"waive": ["other"]}})
+    assert visit.invite(run) == refusal
+    visit.restart({"labels": {"waive": ["c rbbb"]}})
+    told = ["it leaves out 1 class(es) that the run does not name."]
+    assert visit.invite(run).remarks == (told if privacy == "none" else [])
+    visit.edit_policy("waive = []", 'waive = ["*"]')
+    assert isinstance(visit.begin(run), Introduction) and sum(visit.site._part.patients.values()) == 32
+
+
+def spent(visit):
+    return [(charge["cost"]["epsilon"], charge["cost"]["delta"]) for charge in visit.ledger["charges"]]
+
+
+def test_a_run_of_no_rounds_costs_only_its_class_counts_and_then_releases_nothing(visit):
+    visit.begin({"privacy": DP, "rounds": 0})
+    assert spent(visit) == [(3.0, 1e-5)]
+    assert visit.instruct("finish").spent.epsilon == pytest.approx(0.15)
+    for _ in range(2):
+        assert isinstance(visit.send(protocol.LEAVE, protocol.Farewell(), Consent), Consent)
+        assert spent(visit) == [(pytest.approx(0.15), 0)]
+        assert "has settled" in visit.instruct("train") == visit.send("query", Hello(), Introduction)
+        visit.restart()
+
+
+def test_an_abandoned_run_is_settled_when_a_later_one_needs_its_budget(visit):
+    long = {"privacy": DP | {"epsilon": 6.0}, "rounds": 30}
+    visit.begin(long)
+    abandoned = visit.run_id, visit.config
+    visit.instruct("train")
+    visit.begin({"privacy": DP | {"epsilon": 1.0}})
+    assert "left of its lifetime budget" in visit.invite({"privacy": DP | {"epsilon": 7.5}})
+    assert isinstance(visit.invite({"privacy": DP}), Consent)
+    visit.run_id, visit.config = abandoned
+    used = visit.instruct("train", 2).spent.epsilon  # Nothing has taken its place yet.
+    visit.restart()
+    assert isinstance(visit.begin({"privacy": DP}), Introduction)
+    assert used < spent(visit)[0][0] < 4 and spent(visit)[0][1] == 1e-5
+    assert spent(visit)[1:] == [(1.0, 1e-5), (3.0, 1e-5)]
+    visit.run_id, visit.config = abandoned
+    assert "has settled" in visit.instruct("train", 3)
+
+
+def test_a_failure_after_training_is_charged_and_the_operator_can_settle(visit, monkeypatch):
+    visit.begin({"privacy": DP, "rounds": 30})
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            Link,
+            "send",
+            lambda link, content, *rest, send=Link.send: (
+                1 / 0 if isinstance(content, Report) else send(link, content, *rest)
+            ),
+        )
+        assert "it failed" in visit.instruct("train")
+    site(visit.kits / "a", settle=True)
+    assert 0.3 < spent(visit)[0][0] < 2 and f"Settled {visit.run_id}" in visit.log
+    visit.restart()
+    assert "has settled" in visit.instruct("train")
 
 
 def test_counts_over_too_few_patients_stay_at_the_site(visit):

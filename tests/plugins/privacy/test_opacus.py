@@ -22,6 +22,7 @@ from ecgfed_core.federation.messages import Report
 from ecgfed_core.observer import Observer
 from ecgfed_core.testing import PrivacySuite
 from ecgfed_core.testing.samples import sample_cohort
+from ecgfed_plugins.privacy.account import Account
 from ecgfed_plugins.privacy.accounting import epsilon_of, noise_for
 from ecgfed_plugins.privacy.entropy import Entropy
 from ecgfed_plugins.privacy.opacus import Opacus
@@ -81,8 +82,8 @@ def test_whole_patients_are_poisson_sampled_and_every_step_is_counted(site, monk
     plan, lesson = site
     batches, index = [], lesson.examples.index
     monkeypatch.setattr(lesson.examples, "index", lambda rows: batches.append(rows) or index(rows))
-    guard = Opacus(beats_per_patient=4, repeatable_noise=True).guard(plan, {})
-    assert len(list(guard.gradients(lesson))) == guard.spent().steps == 200
+    guard = Opacus(epsilon=200, beats_per_patient=4, repeatable_noise=True).guard(plan, ledger := {})
+    assert len(list(guard.gradients(lesson))) == ledger["steps"] == 200 < guard.spent().steps
     owners = [plan.patients[rows].reshape(-1, 4) for rows in batches]
     assert all((rows == rows[:, :1]).all() and len(set(rows[:, 0])) == len(rows) for rows in owners)
     sizes = [len(rows) for rows in owners]
@@ -104,20 +105,80 @@ def test_class_counts_are_noised_paid_for_and_near_the_truth(site):
     plan, _ = site
     guard = Opacus(unit="beat", epsilon=8, repeatable_noise=True).guard(replace(plan, batch_size=200), {})
     np.testing.assert_allclose(guard.class_counts(), np.bincount(plan.labels), rtol=0.15)
-    assert guard.spent().steps > 0
+    assert guard.spent().epsilon == pytest.approx(0.03 * 8)
     by_patient = Opacus(epsilon=8, repeatable_noise=True).guard(plan, {})
     assert sum(by_patient.class_counts()) == pytest.approx(100, rel=0.3)
 
 
-def test_dropout_does_not_follow_the_seed(site):
+def test_the_size_and_counts_carry_the_laplace_noise_that_is_charged(site):
+    plan, _ = site
+    plugin = Opacus(epsilon=10, noise_multiplier=5, repeatable_noise=True)
+    guards = [plugin.guard(replace(plan, seed=seed), {}) for seed in range(600)]
+    exact = sum(
+        np.bincount(plan.labels[plan.patients == own], minlength=3) / np.sum(plan.patients == own)
+        for own in range(100)
+    )
+    noise = np.array([guard.class_counts() for guard in guards]) - exact
+    scale = 1 / guards[0].spent().epsilon
+    assert stats.kstest(noise[:, exact.argmax()], "laplace", (0, scale)).pvalue > 0.01
+    assert np.std([guard.size()[0] for guard in guards]) == pytest.approx(scale * 6**0.5, rel=0.12)
+
+
+def test_every_setting_follows_from_the_released_size_alone(site):
     plan, lesson = site
-    states = []
+    Opacus().guard(plan, ledger := {})
+    lesson, seen = replace(lesson, loss=lambda logits, labels: 0 * logits.sum(1)), []
+    for kept in (plan.patients >= 0, plan.patients > 0, plan.patients < 0):
+        fewer = replace(plan, labels=plan.labels[kept], patients=plan.patients[kept], epochs=1)
+        guard = Opacus(repeatable_noise=True).guard(fewer, dict(ledger))
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(Entropy, "normal", lambda entropy, count, device: torch.ones(count))
+            noise = [lesson.network[1].bias.grad.tolist() for _ in guard.gradients(lesson)]
+        seen.append((guard.size(), guard.class_counts(), guard.spent(), noise))
+    assert seen[0] == seen[1] == seen[2]
+
+
+@pytest.mark.parametrize(
+    ("epsilon", "rate", "round_steps", "rounds"), [(1, 0.04, 80, 8), (8, 1.0, 1, 3), (0.5, 0.3, 3, 1)]
+)
+def test_a_run_is_charged_soundly_wherever_it_stops(epsilon, rate, round_steps, rounds):
+    """The deltas of all the places at which it can stop add up to the one that is charged."""
+    plugin, account = Opacus(epsilon=epsilon), Account(ledger := {}, epsilon, 1e-5)
+    account.open(counts := 0.05 * epsilon, rate, round_steps, rounds, None)
+    assert (plugin.cost(ledger).epsilon, plugin.cost(ledger).delta) == (counts, 0)
+    for _ in range(rounds):
+        assert account.allows(round_steps)
+        ledger["steps"] += round_steps
+        cost, (spent, steps) = plugin.cost(ledger), account.spent()
+        delta = 0.95e-5 if cost.epsilon == epsilon else 0.05e-5 / rounds
+        assert counts + 0.999 * independent_epsilon(**ledger, delta=delta) <= cost.epsilon <= epsilon
+        assert independent_epsilon(**ledger | {"steps": steps}, delta=1e-5) == pytest.approx(spent, rel=1e-3)
+        assert counts + 0.999 * independent_epsilon(**ledger, delta=1e-5) <= spent <= epsilon
+    assert spent > 0.99 * epsilon and not account.allows(round_steps)
+
+
+def test_a_run_begun_with_its_true_size_goes_on_as_it_was_planned(site):
+    plan, lesson = site
+    plugin, noise = Opacus(), noise_for(1.0, 0.2, 408, 1e-5)
+    guard = plugin.guard(plan, ledger := {"noise_multiplier": noise, "sample_rate": 0.2, "steps": 208})
+    assert guard.size() == (100, "patient") and not guard.exhausted()
+    assert len(list(guard.gradients(lesson))) == 200 and guard.exhausted()
+    assert guard.spent().steps == 408 and 0.999 < guard.spent().epsilon <= 1
+    assert plugin.cost(ledger) == plugin.promise()
+
+
+def test_dropout_has_a_whole_state_of_its_own(site):
+    plan, lesson = site
+    draws = []
     for _ in range(2):
         torch.manual_seed(0)
         next(steps := Opacus().guard(plan, {}).gradients(lesson))
         steps.close()
-        states.append(torch.get_rng_state())
-    assert not torch.equal(*states)
+        drawn, seed = torch.rand(5000), torch.initial_seed()
+        assert stats.kstest(drawn, "uniform").pvalue > 1e-6
+        assert not torch.equal(drawn, torch.rand(5000, generator=torch.Generator().manual_seed(seed)))
+        draws.append(drawn)
+    assert not torch.equal(*draws)
 
 
 @pytest.mark.parametrize("layer", [nn.BatchNorm1d(2), nn.InstanceNorm1d(2, track_running_stats=True)])
@@ -133,7 +194,9 @@ def check_accounts(result, budget=2.0):
     privacy = result.metrics["privacy"]
     for name, spent in privacy["sites"].items():
         assert spent["epsilon"] == pytest.approx(independent_epsilon(**spent), rel=1e-3)
-        assert spent["steps"] == Memory.load(result.folder / "sites" / name / MEMORY).ledger["steps"]
+        ledger = Memory.load(result.folder / "sites" / name / MEMORY).ledger
+        of_steps = independent_epsilon(**spent | {"steps": ledger["steps"]})
+        assert spent["epsilon"] > ledger["counts_epsilon"] + 0.999 * of_steps
     assert privacy["epsilon"] == max(spent["epsilon"] for spent in privacy["sites"].values()) <= budget
 
 
@@ -141,7 +204,7 @@ def test_a_run_spends_its_budget_and_releases_no_training_statistics():
     by_beat = {"split": {"by": "beat", "validation": 0.3}}
     first, second = (train(PRIVATE, by_beat) for _ in range(2))
     check_accounts(first)
-    assert first.metrics["privacy"]["epsilon"] > 1.99 and first.metrics["privacy"]["guaranteed"]
+    assert first.metrics["privacy"]["epsilon"] > 1.98 and first.metrics["privacy"]["guaranteed"]
     assert model_bytes(first) != model_bytes(second)
     assert (
         first.metrics["sites"]["site-0"]["class_counts"] != second.metrics["sites"]["site-0"]["class_counts"]
@@ -170,7 +233,8 @@ def test_a_repeated_round_is_on_the_ledger_and_releases_nothing_new(monkeypatch)
 
     def crashing(link, content, number, recipient):
         if isinstance(content, Report) and (link._party, number) == ("site-1", 2):
-            assert Memory.load(Path("run/sites/site-1") / MEMORY).ledger["steps"] == content.spent.steps
+            ledger = Memory.load(Path("run/sites/site-1") / MEMORY).ledger
+            assert ledger["steps"] == 2 * ledger["round_steps"]
             released.append(content.update)
             if len(released) == 1:
                 raise Crash
@@ -185,7 +249,7 @@ def test_a_repeated_round_is_on_the_ledger_and_releases_nothing_new(monkeypatch)
 
 
 def test_a_site_stops_when_its_budget_is_spent():
-    result = train(PRIVATE, {"privacy.noise_multiplier": 1.5, "rounds": 12})
+    result = train(PRIVATE, {"privacy.noise_multiplier": 2.0, "privacy.repeatable_noise": True, "rounds": 12})
     statuses = [(row["status"], row["reason"]) for row in history(result, "site-0")]
     assert statuses[0][0] == "trained" and statuses[-1] == ("withheld", "privacy budget is spent")
     check_accounts(result)
@@ -193,18 +257,14 @@ def test_a_site_stops_when_its_budget_is_spent():
         train(PRIVATE, {"privacy.noise_multiplier": 0.3})
 
 
-def test_by_patient_sites_publish_patients_and_too_few_are_announced(listener):
-    result = train(TINY, {"privacy": "opacus"}, observer=listener)
-    site = result.metrics["sites"]["site-0"]
-    assert (site["train_beats"], site["train_patients"], result.metrics["privacy"]["unit"]) == (
-        None,
-        5,
-        "patient",
-    )
-    assert (
-        "15 training patients are too few" in listener.notes[0]
-        and listener.notes[0] in result.metrics["notes"]
-    )
+def test_by_patient_sites_publish_a_noised_size_and_too_few_are_announced(listener):
+    result = train(TINY, {"privacy": {"name": "opacus", "repeatable_noise": True}}, observer=listener)
+    site, notes = result.metrics["sites"]["site-0"], result.metrics["notes"]
+    assert (site["train_beats"], result.metrics["privacy"]["unit"]) == (None, "patient")
+    assert site["train_patients"] >= 20  # It has 5, and no size is below the noise's scale.
+    doubt = next(note for note in listener.notes if "counted with noise) are too few" in note)
+    assert doubt in notes and "covered once by each" in str(notes)
+    assert "once by each" not in str(load_config(PRIVATE, overrides={"partitioner.sites": 1}).notes())
 
 
 @pytest.mark.parametrize(
