@@ -35,7 +35,7 @@ def reopen_data(
     folder: RunFolder, config: RunConfig, observer: Observer, site: str | None = None
 ) -> tuple[Cohort, Holding]:
     """The cohort, and what one site or else all of them held of it."""
-    cohort = load_cohort(config, observer)
+    cohort = load_cohort(config, observer, trained=True)
     check_unchanged(folder, cohort.fingerprint)
     noted = {path.parent.name: Holding(**load_arrays(path)[0]) for path in folder.sites.glob(f"*/{HOLDING}")}
     holdings = noted or deal_sites(cohort, config)

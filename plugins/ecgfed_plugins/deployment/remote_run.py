@@ -9,7 +9,6 @@ from ecgfed_core.config import RunConfig
 from ecgfed_core.data.recording import Unit
 from ecgfed_core.errors import EcgfedError
 from ecgfed_core.runfile import RunSpec, changed, resolve
-from ecgfed_core.tables import merge
 from ecgfed_core.validation import assemble, validate
 from ecgfed_plugins.dataset.aami import CLASSES
 
@@ -22,7 +21,9 @@ def deployed_config(spec: RunSpec, overrides: Mapping[str, Any], kit: Path, cata
     runtime = {"name": "network", "kit": str(kit.resolve())}
     overrides = dict(overrides)
     per = overrides.pop(f"dataset.{PER}", None)
-    table = changed(merge(table, {"runtime": runtime}), origin, None, overrides, catalog)
+    table = changed(
+        table, origin, None, {f"runtime.{k}": v for k, v in runtime.items()} | {**overrides}, catalog
+    )
     if isinstance(dataset := table.get("dataset"), dict) and dataset.get("name") != "remote":
         table = table | {"dataset": {key: value for key, value in dataset.items() if key != PER}}
         per = dataset.get(PER) if per is None else per

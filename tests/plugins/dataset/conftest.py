@@ -9,6 +9,7 @@ import pytest
 import requests
 
 from ecgfed_core.data.leads import STANDARD_LEADS
+from ecgfed_plugins.dataset import download
 
 
 @pytest.fixture
@@ -33,6 +34,7 @@ def physionet(tmp_path, monkeypatch):
         )
 
     monkeypatch.setenv("ECGFED_DATA", str(state.home))
+    monkeypatch.setattr(download, "RETRY", download.RETRY.new(backoff_factor=0, backoff_jitter=0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=state.root)) as state.server:
         threading.Thread(target=state.server.serve_forever, args=(0.01,), daemon=True).start()
@@ -44,7 +46,9 @@ def physionet(tmp_path, monkeypatch):
 @pytest.fixture
 def local_data(real_data, monkeypatch):
     """The real datasets, where any download fails the test."""
-    monkeypatch.setattr(requests, "get", lambda url, **_: pytest.fail(f"{url} was asked for"))
+    monkeypatch.setattr(
+        requests.Session, "request", lambda self, method, url, **_: pytest.fail(f"{url} was asked for")
+    )
     return real_data
 
 
