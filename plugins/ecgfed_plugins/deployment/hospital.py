@@ -67,7 +67,7 @@ class Hospital:
         try:
             return self._answer(run_id, message)
         except RefusalError as refusal:
-            self._log.note(f"Refused run {run_id}, and told the server why: {refusal}")
+            self._log.note(f"Refused run {run_id}, and told the server: {refusal}")
             reason = str(refusal)
         except RefusedMessageError as error:
             self._log.note(f"Refused a message of run {run_id}: {error}.")

@@ -13,7 +13,8 @@ import numpy as np
 import torch
 
 from ecgfed_core import Catalog
-from ecgfed_core.config import RunConfig, Train, unmet_needs
+from ecgfed_core.combinations import unmet_needs
+from ecgfed_core.config import RunConfig, Train
 from ecgfed_core.contracts import Dataset
 from ecgfed_core.data.cohort import Remark
 from ecgfed_core.data.leads import STANDARD_LEADS, lead_name, pick_leads
@@ -115,6 +116,7 @@ class OwnData:
     def mismatches(self, config: RunConfig) -> Iterator[Mismatch]:
         if self.dataset.unit() != config.shape.unit:
             told = f"its labels are of {self.dataset.unit()}s, and the run's of {config.shape.unit}s."
+            told += f" At the server, add `--set dataset.per={self.dataset.unit()}`."
             yield Mismatch(told, f"This site cannot take part: {told}")
             return
         for told in unmet_needs(config.segmenter, [self.dataset]):

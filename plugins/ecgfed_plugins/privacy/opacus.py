@@ -64,7 +64,6 @@ class Opacus(Privacy):
                 "Epsilon holds for each site's data. A patient of two hospitals is covered once by each, "
                 "so their epsilons and deltas add."
             )
-        yield "The sites' training sizes and class counts carry noise."
         if config.init_from:
             yield "Epsilon does not cover the data that the initial model was trained on."
 
@@ -86,6 +85,7 @@ class Opacus(Privacy):
                 f"epsilon {self.epsilon:g} per {self.unit}: it takes about {needed:.0f}. "
                 "Add data, use fewer sites or raise epsilon."
             )
+        yield "The sites' training sizes and class counts carry noise."
 
     def guard(self, plan: Plan, ledger: dict[str, Any]) -> Guard:
         from ecgfed_plugins.privacy.dp_sgd import DpSgd
