@@ -22,7 +22,8 @@ from ecgfed_plugins.model.networks.tcn import AttentionTCN
 from ecgfed_plugins.transport.tenseal import Tenseal
 
 SITES, REPEATS, TUTORIAL_SLOTS = 5, 3, 4096
-Outcome = tuple[Floats, int]
+# The mean, the bytes that a site sends, and the bytes of the sum that it gets back.
+Outcome = tuple[Floats, int, int]
 
 
 def tutorial_round(context: tenseal.Context, updates: list[Floats]) -> Outcome:
@@ -33,13 +34,18 @@ def tutorial_round(context: tenseal.Context, updates: list[Floats]) -> Outcome:
     ]
     load = partial(tenseal.ckks_vector_from, context)
     sums = [reduce(iadd, map(load, parts)).serialize() for parts in zip(*sent, strict=True)]
-    return np.concatenate([load(total).decrypt() for total in sums]), sum(map(len, sent[0]))
+    return (
+        np.concatenate([load(total).decrypt() for total in sums]),
+        sum(map(len, sent[0])),
+        sum(map(len, sums)),
+    )
 
 
 def ecgfed_round(site: Codec, server: Codec, updates: list[Floats]) -> Outcome:
     sent = [site.encode(update, 1 / SITES) for update in updates]
     accepted = [update for update in sent if server.accepts(update, len(updates[0]))]
-    return site.decode(server.add(accepted), len(updates[0])), len(sent[0])
+    total = server.add(accepted)
+    return site.decode(total, len(updates[0])), len(sent[0]), len(total)
 
 
 def main() -> None:
@@ -65,11 +71,11 @@ def main() -> None:
             seconds[name].append(time.perf_counter() - start)
     print(f"{weights:,} weights, {SITES} sites, median of {REPEATS}")
     medians = {name: statistics.median(times) for name, times in seconds.items()}
-    for name, (mean, size) in outcomes.items():
+    for name, (mean, up, down) in outcomes.items():
         error = np.abs(mean - np.mean(updates, 0)).max()
         print(
             f"{name:<14}{medians[name]:6.2f} s{medians['tutorial CKKS'] / medians[name]:6.1f}x"
-            f"{size / weights:7.1f} bytes a weight, error up to {error:.1e}"
+            f"{up / weights:7.1f} bytes a weight up and {down / weights:.1f} down, error up to {error:.1e}"
         )
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from ecgfed_core.contracts.plugin import Options, Plugin
@@ -114,6 +115,25 @@ class Codec(ABC):
     @abstractmethod
     def decode(self, encoded: bytes, size: int) -> Floats:
         """At a site."""
+
+    def for_network(self, buffers: NDArray[np.bool_]) -> Codec:
+        """At a site: the codec to use, given which values are buffers, such as BatchNorm's statistics.
+
+        Those can move a million times further in a round than a trained weight does.
+        """
+        return self
+
+    def can_encode(self, update: Floats) -> bool:
+        """At a site: whether a finite update is in the codec's range. If not, the site withholds it."""
+        return True
+
+    def among_sites(self) -> Envelope | None:
+        """At a site: an envelope that every site can open, as often as it likes, and the server cannot.
+
+        In it, one site hands the model to another that was away. Without one, the server must keep every
+        sum until that site is back.
+        """
+        return None
 
 
 class Transport(Plugin):

@@ -54,4 +54,5 @@ def describe_unscored(site: str, report: Report) -> list[str]:
 
 def _where(state: Checkpoint) -> str:
     reasons = sorted(set(state.diverged.values()))
-    return f"at {', '.join(state.diverged)}: {'; '.join(reasons)}. {WAY_OUT}"
+    also = " If such steps are meant, raise transport.bound." * ("update is too large to encrypt" in reasons)
+    return f"at {', '.join(state.diverged)}: {'; '.join(reasons)}. {WAY_OUT}{also}"

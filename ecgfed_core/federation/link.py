@@ -5,9 +5,25 @@ from pathlib import Path
 
 import numpy as np
 
-from ecgfed_core.contracts import Address, Codec, Options, Transport
+from ecgfed_core.contracts import EVERYONE, Address, Codec, Options, Transport
 from ecgfed_core.data.recording import Floats
-from ecgfed_core.federation.messages import Content, pack, unpack
+from ecgfed_core.errors import EcgfedError, RefusedMessageError
+from ecgfed_core.federation.messages import Content, Snapshot, pack, unpack
+
+# AES-GCM and Protocol Buffers both stop at 2 GiB. The rest is room for what envelopes and Flower add.
+LARGEST_MESSAGE = 2**31 - 2**20
+
+
+class MessageTooLargeError(EcgfedError):
+    """It can be neither sealed nor sent."""
+
+
+def check_size(payload: bytes) -> None:
+    if len(payload) > LARGEST_MESSAGE:
+        raise MessageTooLargeError(
+            f"A message of {len(payload) / 2**30:.1f} GiB is too large to seal and send: the limit is 2 GiB. "
+            "Choose a smaller model, or a transport that takes fewer bytes a weight."
+        )
 
 
 class ClearCodec(Codec):
@@ -47,6 +63,7 @@ class Link:
 
     def send(self, content: Options, number: int, recipient: str) -> bytes:
         payload = pack(content)
+        check_size(payload)
         for envelope in self._envelopes:
             payload = envelope.seal(payload, Address(self._run_id, number, self._party, recipient))
         return payload
@@ -55,3 +72,21 @@ class Link:
         for envelope in reversed(self._envelopes):
             payload = envelope.unseal(payload, Address(self._run_id, number, sender, self._party))
         return unpack(payload, kind)
+
+    def seal_snapshot(self, snapshot: Snapshot) -> Snapshot | None:
+        """At a site, for the others. None if the codec has no means of keeping it from the server."""
+        if (envelope := self.codec.among_sites()) is None:
+            return None
+        sealed = envelope.seal(snapshot.payload, self._to_all_sites(snapshot))
+        return snapshot.model_copy(update={"payload": sealed})
+
+    def open_snapshot(self, snapshot: Snapshot) -> Snapshot:
+        if not self.hides_updates:
+            return snapshot
+        if (envelope := self.codec.among_sites()) is None:
+            raise RefusedMessageError("it holds a snapshot, which no site of this run can have made")
+        opened = envelope.unseal(snapshot.payload, self._to_all_sites(snapshot))
+        return snapshot.model_copy(update={"payload": opened})
+
+    def _to_all_sites(self, snapshot: Snapshot) -> Address:
+        return Address(self._run_id, snapshot.round, EVERYONE, EVERYONE)

@@ -41,11 +41,25 @@ class Change(Options):
     divisor: float = Field(1.0, gt=0)
 
 
+class Snapshot(Options):
+    """The global model and the aggregator's state after `round`.
+
+    Where the server must not learn the model, `payload` is sealed so that only sites can open it.
+    """
+
+    round: int
+    payload: bytes
+    skipped_steps: int = 0
+
+
 class Instruction(Options):
-    """One exchange serves a round: catch up on `changes`, score that model, then do the task."""
+    """One exchange serves a round: catch up on `snapshot` and `changes`, score that model, do the task."""
 
     task: Literal["train", "watch", "finish"]
+    snapshot: Snapshot | None = None
     changes: list[Change]
+    # Whether to send a snapshot back, for a site that is away.
+    wants_snapshot: bool = False
     class_counts: list[float]
     # What the operating point adds to the logits, by class.
     lifts: list[float] | None = None
@@ -54,7 +68,12 @@ class Instruction(Options):
     steps_spent: int = 0
 
 
-Withheld = Literal["update is not finite", "local model's outputs overflow", "privacy budget is spent"]
+Withheld = Literal[
+    "update is not finite",
+    "local model's outputs overflow",
+    "update is too large to encrypt",
+    "privacy budget is spent",
+]
 
 
 class Report(Options):
@@ -63,6 +82,7 @@ class Report(Options):
     health: Health | None = None
     train_loss: float | None = None
     update: bytes | None = None
+    snapshot: Snapshot | None = None
     withheld: Withheld | None = None
     spent: Spend | None = None
     skipped_steps: int = 0

@@ -4,13 +4,15 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError
 
 from ecgfed_core.contracts import Aggregator, Codec
 from ecgfed_core.data.recording import Floats
 from ecgfed_core.errors import EcgfedError, RefusedMessageError
 from ecgfed_core.federation.link import ClearCodec
-from ecgfed_core.federation.messages import Change
-from ecgfed_core.storage import load_arrays, save_arrays
+from ecgfed_core.federation.messages import Change, Snapshot
+from ecgfed_core.storage import Arrays, load_arrays, save_arrays
 
 FILE = "global.safetensors"
 
@@ -36,11 +38,34 @@ class Replica:
                 self._apply(change)
                 self.round = change.round
         if self.round > before:
-            save_arrays(
-                self._path,
-                {**self._state, "weights": self.weights},
-                {"round": self.round, "skipped": self.skipped},
-            )
+            self._save()
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(
+            round=self.round, payload=safetensors.numpy.save(self._arrays()), skipped_steps=self.skipped
+        )
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Go straight to a later round. Like a change, a snapshot that is not new is passed over."""
+        if snapshot.round <= self.round:
+            return
+        try:
+            state = safetensors.numpy.load(snapshot.payload)
+            weights = state.pop("weights")
+        except (SafetensorError, KeyError):
+            raise RefusedMessageError("its snapshot is not one of a model") from None
+        if (weights.shape, weights.dtype) != (self.weights.shape, self.weights.dtype):
+            raise RefusedMessageError("its snapshot does not fit this site's network")
+        self.weights, self._state = weights, state
+        self.round, self.skipped = snapshot.round, snapshot.skipped_steps
+        self._save()
+
+    def _arrays(self) -> Arrays:
+        arrays = {**self._state, "weights": self.weights}
+        return {name: np.asarray(array, order="C") for name, array in arrays.items()}
+
+    def _save(self) -> None:
+        save_arrays(self._path, self._arrays(), {"round": self.round, "skipped": self.skipped})
 
     def _apply(self, change: Change) -> None:
         if change.payload is None:

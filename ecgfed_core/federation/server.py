@@ -8,6 +8,7 @@ import numpy as np
 from ecgfed_core.contracts import EVERYONE, SERVER, Fleet, Job
 from ecgfed_core.errors import EcgfedError
 from ecgfed_core.federation import divergence
+from ecgfed_core.federation.backlog import Backlog
 from ecgfed_core.federation.changelog import ChangeLog
 from ecgfed_core.federation.link import ClearCodec, Link
 from ecgfed_core.federation.messages import Change, Hello, Instruction, Introduction, Report
@@ -42,6 +43,7 @@ class Server:
             self.replica = Replica(
                 self.folder.server, self.state.weights, self.config.aggregator, self.link.codec
             )
+        self.backlog = Backlog(self.log, self.replica)
 
     def run(self) -> None:
         for doubt in self.state.doubts:
@@ -168,12 +170,15 @@ class Server:
         away = self.fleet.away()
         due = [site for site in self.members if site not in self.state.final]
         asked = [site for site in due if site not in away or self.members[site].applied >= number - 2]
-        oldest = min((self.members[site].applied for site in asked), default=number)
-        changes = list(self.log.between(oldest, number))
+        applied = self._applied()
+        owed = self.backlog.owed({site: applied[site] for site in asked}, number - 1)
+        donors = self.backlog.donors(applied, asked, number - 1)
         requests = {
             site: Instruction(
                 task="finish" if finishing else "train" if site in shares else "watch",
-                changes=[change for change in changes if change.round > self.members[site].applied],
+                snapshot=owed[site].snapshot,
+                changes=owed[site].changes,
+                wants_snapshot=site in donors,
                 class_counts=self.class_counts,
                 lifts=self.state.lifts,
                 share=shares.get(site, 0.0),
@@ -195,10 +200,15 @@ class Server:
                 validation[site] = report.validation
             else:
                 answers[site] = Answer(failure="reply refused: its counts are misshapen")
-        self._record_skipped_steps([answer.content for answer in answers.values() if answer.content])
+        reports = [answer.content for answer in answers.values() if answer.content]
+        self.backlog.take_snapshot(reports, number - 1)
+        self._record_skipped_steps(reports)
         if validation and not self.state.final:
             self._record_validation(validation | {EVERYONE: Tally.total(list(validation.values()))})
         return answers
+
+    def _applied(self) -> dict[str, int]:
+        return {site: member.applied for site, member in self.members.items()}
 
     def _record_skipped_steps(self, reports: Sequence[Report]) -> None:
         """Only those who hold the model can tell, and they do so a round later."""
@@ -262,9 +272,7 @@ class Server:
             self.folder.history, self.state.settled_bytes, settled, self.state.recent
         )
         write_file(self.checkpoint, self.state.model_dump_json().encode())
-        if self.replica:
-            self.replica.catch_up(self.log.between(self.replica.round, self.state.round + 1))
-        self.log.drop_through(min(member.applied for member in self.members.values()))
+        self.backlog.prune(self._applied(), self.state.round)
 
     def _finish(self) -> None:
         divergence.check_progress(self.state)

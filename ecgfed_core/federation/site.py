@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from ecgfed_core.config import RunConfig
-from ecgfed_core.contracts import SERVER, Guard, Lesson, Plan
+from ecgfed_core.contracts import SERVER, Codec, Guard, Lesson, Plan
 from ecgfed_core.data.cohort import Cohort
 from ecgfed_core.data.examples import Examples
 from ecgfed_core.data.recording import Floats, Integers
@@ -28,7 +28,7 @@ from ecgfed_core.learning.scoring import logits_of, prior_offset
 from ecgfed_core.learning.soundness import has_diverged
 from ecgfed_core.learning.trained import TrainedModel
 from ecgfed_core.learning.training import train_round
-from ecgfed_core.learning.weights import build_network, read_weights, write_weights
+from ecgfed_core.learning.weights import build_network, find_buffers, read_weights, write_weights
 from ecgfed_core.predictions import PREDICTIONS, Predictions
 from ecgfed_core.runfolder import MODEL
 from ecgfed_core.seeds import derive_seed, stream
@@ -97,7 +97,11 @@ class Site:
                 f"{self.folder / MEMORY} is missing or older than the run. Restore the latest, or start anew."
             )
         network = build_network(self.config.model, self.cohort.shape).to(self._hardware.device)
-        replica = Replica(self.folder, len(read_weights(network)), self.config.aggregator, self._link.codec)
+        buffers = find_buffers(network)
+        codec = self._link.codec.for_network(buffers)
+        replica = Replica(self.folder, len(buffers), self.config.aggregator, codec)
+        if instruction.snapshot:
+            replica.restore(self._link.open_snapshot(instruction.snapshot))
         replica.catch_up(instruction.changes)
         if replica.round != number - 1:
             raise RefusedMessageError(
@@ -111,6 +115,8 @@ class Site:
             "validation": validation.tally(histograms=bool(self.config.operating_point))
         }
         report |= {"skipped_steps": replica.skipped, "unscored": {"validation": lost} if lost else {}}
+        if instruction.wants_snapshot:
+            report["snapshot"] = self._link.seal_snapshot(replica.snapshot())
         if has_diverged(network, self.config.model, self.cohort.shape):
             return Report(**report, diverged=True, spent=guard.spent())
         if instruction.task == "finish":
@@ -129,23 +135,23 @@ class Site:
             else:
                 self._train(network, number, instruction, memory, guard)
                 update = memory.weights - replica.weights
-                if fault := self._fault_of(update, network):
+                if fault := self._fault_of(update, network, codec):
                     report["withheld"] = fault
                 else:
                     report |= {
-                        "update": self._link.codec.encode(update, instruction.share),
+                        "update": codec.encode(update, instruction.share),
                         "train_loss": memory.train_loss,
                     }
                     health = health and checkup.after_training(health, network)
         return Report(**report, health=health, spent=guard.spent())
 
-    def _fault_of(self, update: Floats, network: nn.Module) -> Withheld | None:
+    def _fault_of(self, update: Floats, network: nn.Module, codec: Codec) -> Withheld | None:
         """From the local weights alone, so under DP this tells no more than the noised update would."""
         if not np.isfinite(update).all():
             return "update is not finite"
         if has_diverged(network, self.config.model, self.cohort.shape):
             return "local model's outputs overflow"
-        return None
+        return None if codec.can_encode(update) else "update is too large to encrypt"
 
     def _train(
         self, network: nn.Module, number: int, instruction: Instruction, memory: Memory, guard: Guard

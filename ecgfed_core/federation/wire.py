@@ -13,7 +13,7 @@ from flwr.supercore.task_identity import TaskIdentity
 
 from ecgfed_core.contracts import Fleet, Options
 from ecgfed_core.errors import RefusedMessageError
-from ecgfed_core.federation.link import Link
+from ecgfed_core.federation.link import Link, MessageTooLargeError
 from ecgfed_core.federation.messages import Content
 
 SERVER_NODE = 1
@@ -52,6 +52,7 @@ def exchange(
     Messages are sealed as the grid takes them and opened as it gives them, while other sites still work.
     """
     answers: dict[str, Answer[Content]] = {}
+    too_large: list[str] = []
 
     def messages() -> Iterator[Message]:
         for site, request in requests.items():
@@ -59,6 +60,13 @@ def exchange(
                 sealed = link.send(request, number, site)
             except RefusedMessageError as error:
                 answers[site] = Answer(failure=str(error))
+                continue
+            except MessageTooLargeError as error:
+                # One site's long backlog need not stop the others.
+                answers[site] = Answer(failure=str(error).removesuffix("."))
+                too_large.append(site)
+                if len(too_large) == len(requests):
+                    raise
                 continue
             answers[site] = Answer(bytes_down=len(sealed))
             yield Message(to_records(sealed), fleet.nodes[site], kind, group_id=str(number))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ecgfed_core.contracts import Model, Shape
@@ -17,6 +18,12 @@ def build_network(model: Model, shape: Shape, seed: int = 0) -> nn.Module:
 
 def _shared(network: nn.Module) -> list[Tensor]:
     return [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]
+
+
+def find_buffers(network: nn.Module) -> NDArray[np.bool_]:
+    """For each place in the vector, whether it is in a buffer and not in a parameter."""
+    tensors = [tensor for tensor in network.state_dict(keep_vars=True).values() if tensor.is_floating_point()]
+    return np.repeat([not isinstance(t, nn.Parameter) for t in tensors], [t.numel() for t in tensors])
 
 
 def read_weights(network: nn.Module) -> Floats:

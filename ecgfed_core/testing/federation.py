@@ -9,7 +9,16 @@ from typing import Any, ClassVar
 import numpy as np
 import pytest
 
-from ecgfed_core.contracts import PLAINTEXT_UPDATES, SERVER, Address, Aggregator, Job, Runtime, Transport
+from ecgfed_core.contracts import (
+    EVERYONE,
+    PLAINTEXT_UPDATES,
+    SERVER,
+    Address,
+    Aggregator,
+    Job,
+    Runtime,
+    Transport,
+)
 from ecgfed_core.data.recording import Floats
 from ecgfed_core.errors import RefusedMessageError
 from ecgfed_core.federation.apps import serve
@@ -102,6 +111,20 @@ class TransportSuite(PluginSuite):
         encoded = links["a"].codec.encode(_updates(100)[0], 1.0)
         for damaged, size in ((b"", 100), (encoded[:-5], 100), (encoded, 101)):
             assert not links[SERVER].codec.accepts(damaged, size)
+
+    def test_what_a_site_seals_for_the_others_opens_there_and_hides_its_content(
+        self, keys: dict[str, Path]
+    ) -> None:
+        sender, recipient = (self._links(keys)[site].codec.among_sites() for site in ("a", "b"))
+        assert (sender is None) == (recipient is None)
+        if sender and recipient:
+            address = Address("run", 3, EVERYONE, EVERYONE)
+            sealed = sender.seal(b"a model" * 20, address)
+            assert b"a model" not in sealed
+            assert recipient.unseal(sealed, address) == recipient.unseal(sealed, address) == b"a model" * 20
+            for message, expected in ((sealed[:-1], address), (sealed, replace(address, round=2))):
+                with pytest.raises(RefusedMessageError):
+                    recipient.unseal(message, expected)
 
     def test_a_codec_is_declared(self, keys: dict[str, Path]) -> None:
         assert self._links(keys)[SERVER].hides_updates == (PLAINTEXT_UPDATES in self.plugin.rules_out())

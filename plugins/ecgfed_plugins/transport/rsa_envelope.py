@@ -21,6 +21,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from ecgfed_core.contracts import SERVER, Address, Envelope
 from ecgfed_core.errors import EcgfedError, RefusedMessageError
+from ecgfed_core.federation.link import check_size
 from ecgfed_core.storage import write_file
 
 BITS = 4096
@@ -75,6 +76,7 @@ class RsaEnvelope(Envelope):
 
     def seal(self, payload: bytes, address: Address) -> bytes:
         bound, secret = _binding(address), AESGCM.generate_key(256)
+        check_size(payload)
         body = self._peer(address.recipient).encrypt(secret, OAEP) + AESGCM(secret).encrypt(
             NONCE, payload, bound
         )

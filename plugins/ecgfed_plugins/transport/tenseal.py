@@ -14,10 +14,10 @@ class Tenseal(Transport):
     name = "tenseal"
     extras: ClassVar[Mapping[str, str]] = {"tenseal": "he"}
 
-    scheme: Literal["bfv", "ckks"] = Field(
-        "bfv", description="BFV is exact on fixed-point values, and smaller."
+    scheme: Literal["bfv", "ckks"] = Field("bfv", description="BFV's fixed-point steps are 16 times finer.")
+    bound: float = Field(
+        16.0, gt=0, le=1e4, description="The most that a trained weight may move in one round."
     )
-    bound: float = Field(16.0, gt=0, le=1e4, description="The most that a weight may move in one round.")
 
     def rules_out(self) -> Collection[Capability]:
         return {PLAINTEXT_UPDATES}
