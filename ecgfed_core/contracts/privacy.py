@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from ecgfed_core.contracts.learning import LossFunction
     from ecgfed_core.data.examples import Examples
 
+# What a guarantee is for, or a site's size counts.
+PrivacyUnit = Literal["patient", "record", "beat"]
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -31,6 +34,14 @@ class Plan:
     epochs: int
     batch_size: int
     seed: int
+    # Each beat's record. Without it, each patient has one.
+    records: Integers | None = None
+
+    def owners(self, unit: PrivacyUnit) -> Integers:
+        """A number for each beat, shared by the beats of one unit."""
+        if unit == "beat":
+            return np.arange(len(self.labels))
+        return self.records if unit == "record" and self.records is not None else self.patients
 
 
 @dataclass(frozen=True)
@@ -81,7 +92,7 @@ class Guard(ABC):
     releases_training_statistics: bool
 
     @abstractmethod
-    def size(self) -> tuple[int, Literal["beat", "patient"]]:
+    def size(self) -> tuple[int, PrivacyUnit]:
         """The site's size or a private estimate, which weights its updates, and what it counts."""
 
     @abstractmethod

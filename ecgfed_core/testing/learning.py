@@ -119,7 +119,7 @@ class PrivacySuite(PluginSuite):
         plan, lesson = self._site(tmp_path)
         guard = self.plugin.guard(plan, {})
         size, unit = guard.size()
-        units = len(plan.labels if unit == "beat" else set(plan.patients))
+        units = len(set(plan.owners(unit)))
         assert abs(size - units) <= (0 if guard.releases_training_statistics else units / 4)
         counts, exact = guard.class_counts(), np.bincount(plan.labels).tolist()
         assert len(counts) == CLASSES

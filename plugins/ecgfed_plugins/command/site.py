@@ -19,6 +19,12 @@ def site(
             "--set", metavar="KEY=VALUE", help="A dataset option or hardware, as in train.threads=4."
         ),
     ] = None,
+    mapped: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--map", metavar="LABEL=CLASS", help="Count a label of this site as a class of the run."
+        ),
+    ] = None,
     waive: Annotated[
         list[str] | None,
         typer.Option(
@@ -42,7 +48,13 @@ def site(
         return
     if data is None:
         raise EcgfedError("A site needs its recordings. Give --data PATH.")
-    typed = {"labels": {"waive": waive or []}} | parse_overrides(overrides or [])
+    labels: dict[str, str] = {}
+    for pair in mapped or []:
+        label, _, name = (part.strip() for part in pair.rpartition("="))
+        if not (label and name):
+            raise EcgfedError(f"--map {pair}: write it as LABEL=CLASS, as in --map CRBBB=RBBB.")
+        labels[label] = name
+    typed = {"labels": {"map": labels, "waive": waive or []}} | parse_overrides(overrides or [])
     with stopping("To rejoin, repeat the command."):
         folder = run_site(kit, data, overrides=typed, stay=stay, proxy=proxy)
     print_result(folder.read_metrics(), folder.path)

@@ -79,6 +79,12 @@ class Hospital:
             reason = FAILED
         return Message(Error(0, reason), reply_to=message)
 
+    def is_done(self, stay: bool) -> bool:
+        """Whether to hang up. A site that has stopped ends with the reason."""
+        if self.stopped:
+            raise EcgfedError(self.stopped)
+        return bool(self.finished and not stay)
+
     def _answer(self, run_id: str, message: Message) -> Message:
         if not re.fullmatch("[0-9a-f]{16}", run_id):
             raise RefusedMessageError("it is not from an ecgfed server")
@@ -183,8 +189,18 @@ class Hospital:
                 "The data or its options changed since the run began. Restore them, and restart."
             )
         weights = len(read_weights(build_network(config.model, cohort.shape)))
+        waived = None if private else self._data.waived(asked)
         part = Part(
-            kit, folder, config, cohort, holding, roles, invitation.sites, policy.fewest_patients, weights
+            kit,
+            folder,
+            config,
+            cohort,
+            holding,
+            roles,
+            invitation.sites,
+            policy.fewest_patients,
+            weights,
+            waived,
         )
         # Noise protects a few as well as many, and a refusal would give their number away.
         if not private and part.patients["train"] < policy.fewest_patients:

@@ -95,7 +95,7 @@ class Ledger(BaseModel):
 
     def spent(self, unit: str) -> tuple[float, float]:
         """Epsilon and delta, by plain addition, which holds however each run was chosen."""
-        costs = [charge.cost for charge in self.charges if charge.cost and charge.cost.unit == unit]
+        costs = self._costs(unit)
         return sum(cost.epsilon for cost in costs), sum(cost.delta for cost in costs)
 
     def shortfall(self, cost: Promise | None, budget: Budget) -> Iterator[str]:
@@ -108,7 +108,7 @@ class Ledger(BaseModel):
 
     def describe(self, budget: Budget) -> str:
         epsilon, delta = self.spent(budget.unit)
-        outside = sum(not (charge.cost and charge.cost.unit == budget.unit) for charge in self.charges)
+        outside = len(self.charges) - len(self._costs(budget.unit))
         reserved = epsilon - self.settling(self.unsettled).spent(budget.unit)[0]
         return (
             f"Spent so far, per {budget.unit}: epsilon {epsilon:g} of {budget.epsilon:g}, "
@@ -171,6 +171,11 @@ class Ledger(BaseModel):
         while ledger.unsettled and any(ledger.shortfall(cost, budget)):
             ledger = ledger.settling(ledger.unsettled[:1])
         return ledger
+
+    def _costs(self, unit: str) -> list[Promise]:
+        """Runs per patient count against a budget per record, so that changing to it hands nothing back."""
+        units = (unit, "patient") if unit == "record" else (unit,)
+        return [charge.cost for charge in self.charges if charge.cost and charge.cost.unit in units]
 
     def _with(self, charges: list[Charge]) -> "Ledger":
         return Ledger(charges=charges, roles=self.roles)

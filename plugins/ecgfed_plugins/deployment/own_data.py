@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +31,12 @@ from ecgfed_plugins.deployment.policy import Labels, Policy
 HARDWARE = ("train.device", "train.threads", "train.precision")
 # The key under which the command line's `Labels` come among a site's overrides.
 LABELS = "labels"
+NO_PATIENTS = (
+    "The data does not say whose each record is, so this site cannot promise an epsilon per patient. For "
+    "private runs, name the patients (in a manifest, or as CLASS/PATIENT/FILE), or add "
+    '`--set dataset.one_record_per_patient=true` if that is so, or set `unit = "record"` in policy.toml '
+    "and ask the server for that unit."
+)
 
 
 class Record(NamedTuple):
@@ -75,7 +82,7 @@ class OwnData:
         )
         train = check_options(Train, table["train"], "train.", problems)
         if not (train and typed and isinstance(dataset, Dataset)):
-            raise refusal("--set", problems or ["labels: use --waive LABEL."])
+            raise refusal("--set", problems or ["labels: use --map LABEL=CLASS or --waive LABEL."])
 
         own = cls(dataset, policy.labels.updated(typed), table["train"])
         records = own.records(observer).values()
@@ -91,6 +98,8 @@ class OwnData:
         labels = _count_labels(records)
         counts = ", ".join(f"{labels[name]:,} {name}" for name in dataset.classes())
         observer.note(f"The data holds {patients:,} patients. {dataset.unit().capitalize()}s: {counts}.")
+        if policy.budget.unit == "patient" and not dataset.names_patients():
+            observer.note(NO_PATIENTS)
         return own
 
     def records(self, observer: Observer | None = None) -> dict[str, Record]:
@@ -105,9 +114,9 @@ class OwnData:
 
     def applied_to(self, config: RunConfig) -> RunConfig:
         train = config.train.model_copy(update=self.hardware)
-        return config.model_copy(
-            update={"dataset": self.dataset, "train": train, "classes": config.shape.classes}
-        )
+        classes = config.shape.classes
+        own = {"dataset": self.dataset, "train": train, "label_map": self.labels.map_onto(classes) or None}
+        return config.model_copy(update=own | {"classes": classes})
 
     def hardware_objections(self, config: RunConfig) -> Iterator[str]:
         if (self.hardware.get("device") or config.train.device) == "cuda" and not torch.cuda.is_available():
@@ -121,6 +130,12 @@ class OwnData:
             return
         for told in unmet_needs(config.segmenter, [self.dataset]):
             yield Mismatch(told, told)
+        if (
+            (promise := config.privacy.promise())
+            and promise.unit == "patient"
+            and not self.dataset.names_patients()
+        ):
+            yield Mismatch("it does not know whose each record is.", NO_PATIENTS)
         records = self.records().values()
         if lacking := [lead for lead in config.lead_names if self._lacks(lead, records, config)]:
             yield Mismatch(
@@ -140,20 +155,25 @@ class OwnData:
                 f"it has {len(unsettled)} label(s) that the run does not name. Name them in `classes`, "
                 "or have its operator map or waive them, as its log says.",
                 f"The run's classes are {', '.join(config.shape.classes)}, and this site also has {held}. "
-                f"To leave them out, start the site again with `{_waiving(unsettled)}`.",
+                f"Start the site again with `{_mapping(unsettled, config.shape.classes)}` to count them as "
+                f"classes of the run, or with `{_waiving(unsettled)}` to leave them out.",
             )
 
     def remarks(self, config: RunConfig) -> Iterator[str]:
         """In the run's words only: the site's labels come from folders, which may be named anything."""
         records = self.records().values()
-        own = {name.casefold() for name in _count_labels(records)}
+        mapped = self.labels.map_onto(config.shape.classes)
+        own = {mapped.get(name, name) for name in map(str.casefold, _count_labels(records))}
         if lacked := [name for name in config.shape.classes if name.casefold() not in own]:
             yield f"it has no class {', '.join(lacked)}."
-        if outside := self._outside(config, records):
-            yield f"it leaves out {len(outside)} class(es) that the run does not name."
+        if waived := self.waived(config):
+            yield f"it leaves out {waived} class(es) that the run does not name."
+
+    def waived(self, config: RunConfig) -> int:
+        return len(self._outside(config, self.records().values()))
 
     def _outside(self, config: RunConfig, records: Collection[Record]) -> dict[str, int]:
-        wanted = {name.casefold() for name in config.shape.classes}
+        wanted = {*map(str.casefold, config.shape.classes), *self.labels.map_onto(config.shape.classes)}
         return {
             name: count for name, count in _count_labels(records).items() if name.casefold() not in wanted
         }
@@ -183,6 +203,14 @@ class OwnData:
 
 def _count_labels(records: Iterable[Record]) -> Counter[str]:
     return sum((record.labels for record in records), Counter())
+
+
+def _mapping(names: Iterable[str], classes: Sequence[str]) -> str:
+    """A class is suggested only where one is spelt much like the label."""
+    spelt = {name.casefold(): name for name in classes}
+    near = {name: get_close_matches(name.casefold(), spelt, 1, cutoff=0.8) for name in names}
+    pairs = (f"{name}={spelt[found[0]] if found else 'CLASS'}" for name, found in near.items())
+    return shlex.join(word for pair in pairs for word in ("--map", pair))
 
 
 def _waiving(names: Iterable[str]) -> str:

@@ -77,6 +77,8 @@ class Part:
     sites: list[str]
     fewest_patients: int
     weights: int
+    # How many of its labels it leaves out, if the server may know.
+    waived: int | None
 
     def __post_init__(self) -> None:
         self.run_id, self.home = self.folder.path.name, self.folder.sites / self.kit.party
@@ -145,7 +147,7 @@ class Part:
     def _vet(self, reply: Introduction | Report) -> Introduction | Report:
         if isinstance(reply, Introduction):
             self._account.members[self.kit.party] = Member(introduction=reply)
-            return reply.model_copy(update={"withholds": self.too_small})
+            return reply.model_copy(update={"withholds": self.too_small, "waived": self.waived})
         if reply.test:
             self._write_metrics(reply, reply.test)
         nothing = Tally(confusion=np.zeros_like(reply.validation.confusion).tolist())

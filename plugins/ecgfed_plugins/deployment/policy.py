@@ -1,15 +1,15 @@
 """`policy.toml`: which runs a site takes part in."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Literal
 
 from pydantic import Field, field_validator
 
 from ecgfed_core import Catalog
 from ecgfed_core.config import RunConfig
 from ecgfed_core.contracts import Options
+from ecgfed_core.contracts.privacy import PrivacyUnit
 from ecgfed_core.errors import EcgfedError, did_you_mean
 from ecgfed_plugins.deployment.roster import Document
 from ecgfed_plugins.deployment.rules import SITE_POINTS
@@ -36,8 +36,10 @@ epsilon = {policy.budget.epsilon}
 delta = {policy.budget.delta}
 
 # What becomes of this site's labels that a run does not name. Any other such label stops the site.
+# `map` counts them as one of the run's classes, as in {{ CRBBB = "RBBB" }}.
 # `waive` leaves their records out; it also takes leads that most records lack, and "*" for all of both.
 [labels]
+map = {{}}
 waive = []
 
 # The installed plugins that a run may use.
@@ -47,7 +49,7 @@ waive = []
 
 
 class Budget(Options):
-    unit: Literal["patient", "beat"] = "patient"
+    unit: PrivacyUnit = "patient"
     epsilon: float = Field(8.0, ge=0)
     delta: float = Field(1e-4, ge=0, lt=1)
 
@@ -55,13 +57,20 @@ class Budget(Options):
 class Labels(Options):
     """The operator's word on labels that a run does not name."""
 
+    map: dict[str, str] = Field({})
     waive: list[str] = Field([])
+
+    def map_onto(self, classes: Collection[str]) -> dict[str, str]:
+        """The part of `map` that takes a label outside these classes to one of them, in lower case."""
+        named = {name.casefold() for name in classes}
+        pairs = ((own.casefold(), name.casefold()) for own, name in self.map.items())
+        return {own: name for own, name in pairs if own not in named and name in named}
 
     def waives(self, name: str) -> bool:
         return "*" in self.waive or name.casefold() in map(str.casefold, self.waive)
 
     def updated(self, other: "Labels") -> "Labels":
-        return Labels(waive=self.waive + other.waive)
+        return Labels(map=self.map | other.map, waive=self.waive + other.waive)
 
 
 class Policy(Document):

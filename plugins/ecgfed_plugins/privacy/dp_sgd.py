@@ -6,12 +6,13 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 
 from ecgfed_core.contracts import Guard, Lesson, Plan, Spend, Step
+from ecgfed_core.contracts.privacy import PrivacyUnit
 from ecgfed_core.data.recording import Integers
 from ecgfed_core.errors import EcgfedError
 from ecgfed_plugins.privacy.account import Account
@@ -31,7 +32,7 @@ class DpSgd(Guard):
     counts_epsilon: float
     epsilon: float
     delta: float
-    unit: Literal["patient", "beat"]
+    unit: PrivacyUnit
     clip: float
     beats_per_patient: int
     noise_multiplier: float | None
@@ -41,7 +42,7 @@ class DpSgd(Guard):
 
     def __post_init__(self) -> None:
         plan, ledger = self.plan, self.ledger
-        owners = plan.patients if self.unit == "patient" else np.arange(len(plan.labels))
+        owners = plan.owners(self.unit)
         _, self._unit_of_beat, self._lengths = np.unique(owners, return_inverse=True, return_counts=True)
         self._beats_by_unit = np.argsort(self._unit_of_beat, kind="stable")
         self._starts = np.cumsum(self._lengths) - self._lengths
@@ -59,7 +60,7 @@ class DpSgd(Guard):
             )
         self._noise: float = ledger["noise_multiplier"]
 
-    def size(self) -> tuple[int, Literal["patient", "beat"]]:
+    def size(self) -> tuple[int, PrivacyUnit]:
         return self._size, self.unit
 
     def class_counts(self) -> list[float]:

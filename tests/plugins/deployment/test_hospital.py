@@ -7,11 +7,15 @@ import numpy as np
 import pytest
 
 from benchmarks.parties import CLASSES, LEADS
-from ecgfed_core import EcgfedError
+from ecgfed_core import Catalog, EcgfedError
 from ecgfed_core.contracts import SERVER
 from ecgfed_core.federation.link import ClearCodec, Link
 from ecgfed_core.federation.messages import Change, Hello, Instruction, Introduction, Report
 from ecgfed_core.learning.weights import build_network, read_weights
+from ecgfed_core.observer import Observer
+from ecgfed_core.revisit import reopen_data
+from ecgfed_core.runfile import stored_config
+from ecgfed_core.runfolder import RunFolder
 from ecgfed_plugins.command.site import site
 from ecgfed_plugins.deployment import protocol
 from ecgfed_plugins.deployment.protocol import Consent, Invitation
@@ -165,6 +169,43 @@ def test_labels_outside_the_run_stop_a_site_until_its_operator_waives_them(own_c
     assert visit.invite(run).remarks == (told if privacy == "none" else [])
     visit.edit_policy("waive = []", 'waive = ["*"]')
     assert isinstance(visit.begin(run), Introduction) and sum(visit.site._part.patients.values()) == 32
+
+
+def test_a_mapped_label_counts_as_the_class_and_a_waived_one_is_declared(own_copy):
+    visit = own_copy
+    (visit.data / "CRBBB").mkdir()
+    for patient in sorted((visit.data / "RBBB").iterdir())[:18]:
+        patient.rename(visit.data / "CRBBB" / patient.name)
+    assert "operator" in visit.invite() and "`--map CRBBB=RBBB`" in visit.log
+    visit.restart({"labels": {"map": {"CRBBB": "LBBB"}}})
+    assert "operator" in visit.invite()
+    visit.restart({"labels": {"waive": ["CRBBB"]}})
+    assert visit.begin().waived == 1
+    visit.edit_policy("map = {}", 'map = { CRBBB = "RBBB" }')
+    assert visit.begin().waived == 0
+    folder = RunFolder(visit.kits / "a" / "runs" / visit.run_id)
+    cohort, _ = reopen_data(folder, stored_config(folder.config, Catalog()), Observer())
+    assert np.bincount(cohort.labels[np.unique(cohort.records, return_index=True)[1]]).tolist() == [25, 25]
+    assert "may not set label_map" in visit.invite(smuggled={"label_map": {"CRBBB": "Normal"}})
+
+
+def test_a_site_that_names_no_patients_promises_only_records(own_copy):
+    visit = own_copy
+    for path in list(visit.data.glob("*/*/*.csv")):
+        path.rename(f"{path.parent}.csv")
+    visit.restart()
+    assert "cannot promise an epsilon per patient" in visit.log and "has stopped" in visit.invite(
+        {"privacy": DP}
+    )
+    with pytest.raises(EcgfedError, match="one_record_per_patient"):
+        visit.site.is_done(stay=True)
+    visit.restart({"dataset.one_record_per_patient": True})
+    assert visit.begin({"privacy": DP}).unit == "patient" and visit.instruct("train").update
+    per_record = {"privacy": DP | {"unit": "record"}}
+    assert "policy protects each patient" in visit.invite(per_record)
+    visit.edit_policy('unit = "patient"', 'unit = "record"')
+    assert visit.begin(per_record).unit == visit.instruct("train").spent.unit == "record"
+    assert "over the 2 left" in visit.invite(per_record)
 
 
 def spent(visit):

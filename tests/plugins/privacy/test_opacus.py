@@ -1,3 +1,4 @@
+import re
 import shutil
 from contextlib import nullcontext
 from dataclasses import replace
@@ -11,6 +12,7 @@ from scipy import integrate, stats
 from torch import nn
 
 from benchmarks import faults
+from benchmarks.parties import write_hospitals
 from ecgfed_core import EcgfedError, api, load_config, load_model
 from ecgfed_core.contracts import Lesson, Plan
 from ecgfed_core.data.examples import Examples
@@ -33,6 +35,10 @@ PRIVATE = TINY | {"model": "spectral_mlp", "privacy": {"name": "opacus", "unit":
 
 class TestByPatient(PrivacySuite):
     plugin = Opacus(epsilon=8, repeatable_noise=True)
+
+
+class TestByRecord(PrivacySuite):
+    plugin = Opacus(epsilon=8, unit="record", repeatable_noise=True)
 
 
 class TestByBeat(PrivacySuite):
@@ -265,6 +271,31 @@ def test_by_patient_sites_publish_a_noised_size_and_too_few_are_announced(listen
     doubt = next(note for note in listener.notes if "counted with noise) are too few" in note)
     assert doubt in notes and "covered once by each" in str(notes)
     assert "once by each" not in str(load_config(PRIVATE, overrides={"partitioner.sites": 1}).notes())
+
+
+def test_files_that_name_no_patient_are_protected_as_records_or_not_at_all(tmp_path):
+    manifest = write_hospitals(tmp_path, "a", 12)
+    manifest.write_text(re.sub(r",mrn-a-(\d+),", lambda id: f",{int(id[1]) // 4},", manifest.read_text()))
+    run = TINY | {
+        "rounds": 1,
+        "dataset": {"name": "folder", "path": str(manifest)},
+        "partitioner": {"name": "iid", "sites": 1},
+    }
+    run |= {
+        "leads": ["II"],
+        "segmenter": "qrs",
+        "privacy": {"name": "opacus", "epsilon": 1000.0, "unit": "record"},
+    }
+    # One of three patients trains, and has four records.
+    metrics = train(run).metrics
+    assert (metrics["sites"]["site-0"]["train_records"], metrics["privacy"]["unit"]) == (4, "record")
+    assert "several records" in str(metrics["notes"])
+    for path in list(tmp_path.glob("a/*/*/*.csv")):
+        path.rename(f"{path.parent}.csv")
+    files = {"dataset.path": str(tmp_path / "a")}
+    assert load_config(run, overrides=files).privacy.unit == "record"
+    with pytest.raises(EcgfedError, match=r'whose each record is.*privacy\.unit = "record"'):
+        load_config(run, overrides=files | {"privacy.unit": "patient"})
 
 
 @pytest.mark.parametrize(
