@@ -43,7 +43,9 @@ def ecgfed_step(bf16: bool, *, batch: int) -> Step:
     network, everyone = AttentionTCN(LEADS, CLASSES), np.arange(batch)
     optimizer = torch.optim.AdamW(network.parameters(), LEARNING_RATE, fused=True)
     plan = Plan(everyone % CLASSES, everyone, CLASSES, rounds=1, epochs=10**6, batch_size=batch, seed=0)
-    guard = Opacus(unit="beat", clip=CLIP_NORM, noise_multiplier=NOISE_MULTIPLIER).guard(plan, {})
+    # So loose a budget that the noised size is the true one.
+    plugin = Opacus(epsilon=1000, unit="beat", clip=CLIP_NORM, noise_multiplier=NOISE_MULTIPLIER)
+    guard = plugin.guard(plan, {})
     signal = np.random.default_rng(0).standard_normal((batch, LEADS, SAMPLES), np.float32)
     examples = Examples(Beats(signal, signal, signal, signal, plan.labels, everyone), everyone, ["signal"])
     loss = partial(F.cross_entropy, reduction="none")

@@ -79,6 +79,7 @@ class Settings(Options):
     leads: list[str] | None = Field(None, min_length=1, description="By name; else the dataset's choice.")
     rate: float = Field(360.0, ge=50, le=2000, description="In Hz; every recording is brought to it.")
     classes: list[str] | None = Field(None, min_length=2, description="In order; else the dataset's.")
+    label_map: dict[str, str] | None = Field(None, description="Labels that count as another class.")
     init_from: str | None = Field(None, description="A run folder whose model this run starts from.")
     prior_correction: float = Field(
         0.0, ge=0, le=2, description="Predictions subtract this times each class's log frequency."
@@ -124,9 +125,15 @@ class RunConfig(Settings):
         return self.leads or list(self.dataset.default_leads())
 
     @property
+    def own_classes(self) -> tuple[str, ...]:
+        """What each of the dataset's labels counts as."""
+        mapped = {label.casefold(): name for label, name in (self.label_map or {}).items()}
+        return tuple(mapped.get(label.casefold(), label) for label in self.dataset.classes())
+
+    @property
     def shape(self) -> contracts.Shape:
         return contracts.Shape(
-            classes=self.classes or list(self.dataset.classes()),
+            classes=self.classes or list(dict.fromkeys(self.own_classes)),
             leads=self.lead_names,
             rate=self.rate,
             samples=self.segmenter.before + self.segmenter.after,
@@ -161,7 +168,7 @@ class RunConfig(Settings):
         return list(dict.fromkeys(line for own in declared(plugin, method, self) for line in own))
 
     def class_problems(self) -> Iterator[str]:
-        own = self.dataset.classes()
+        own = tuple(dict.fromkeys(self.own_classes))
         if self.classes and not {*map(str.casefold, self.classes)} & {*map(str.casefold, own)}:
             title, wanted = self.dataset.title, ", ".join(self.classes)
             yield f"classes: {title} has {', '.join(own)}, and none of {wanted}. Use matching labels."

@@ -30,7 +30,7 @@ def load_cohort(config: RunConfig, observer: Observer, *, trained: bool = False)
     sources, shape = config.dataset.sources(observer), config.shape
     fingerprint = fingerprint_of(sources)
     steps = (*config.dataset.members(), config.filter, config.segmenter)
-    recipe = [(step.table(), _code_digest(type(step))) for step in steps]
+    recipe = [*((step.table(), _code_digest(type(step))) for step in steps), config.label_map]
     folder = cache_home() / _digest([_code_digest(Cohort), fingerprint, shape.model_dump(), recipe])[:32]
     clear_abandoned(cache_home())
     if not (folder / INDEX).exists():

@@ -41,7 +41,7 @@ class Screening:
     @cached_property
     def _classes(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The dataset's, and the run's."""
-        return self.config.dataset.classes(), tuple(self.config.shape.classes)
+        return self.config.own_classes, tuple(self.config.shape.classes)
 
     def screen(self, source: Source) -> Screened:
         try:

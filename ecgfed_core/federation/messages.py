@@ -9,6 +9,7 @@ from pydantic import Field
 from safetensors import SafetensorError
 
 from ecgfed_core.contracts import Options, Shape, Spend
+from ecgfed_core.contracts.privacy import PrivacyUnit
 from ecgfed_core.errors import RefusedMessageError
 from ecgfed_core.federation.health import Health
 from ecgfed_core.metrics import Tally
@@ -21,13 +22,15 @@ class Hello(Options):
 class Introduction(Options):
     shape: Shape
     size: int = Field(ge=1)
-    unit: Literal["beat", "patient"]
+    unit: PrivacyUnit
     class_counts: list[float]
     device: str
     precision: str
     simulated: bool = False
     # The held-out sets that are too small for their counts to leave the site.
     withholds: list[Literal["validation", "test"]] = Field([])
+    # How many labels outside the run its operator leaves out. A private run is not told.
+    waived: int | None = None
 
 
 class Change(Options):

@@ -81,6 +81,11 @@ class Server:
             for part in ("validation", "test")
             if (sites := [site for site, own in members.items() if part in own.introduction.withholds])
         ]
+        doubts += [
+            f"{site} leaves out the records of {own.introduction.waived} label(s) that the run does not name."
+            for site, own in members.items()
+            if own.introduction.waived
+        ]
         doubts += [f"The run began without {site}." for site in absent.values()]
         return Checkpoint(weights=len(weights), members=members, doubts=doubts)
 

@@ -194,6 +194,7 @@ class Site:
             epochs=self.config.train.epochs,
             batch_size=self.config.train.batch_size,
             seed=derive_seed(self.config.seed, "privacy", self.name),
+            records=self.cohort.records[self.holding.train],
         )
         return memory, self.config.privacy.guard(plan, memory.ledger)
 

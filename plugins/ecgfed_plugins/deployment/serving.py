@@ -49,7 +49,7 @@ def run_site(
         from ecgfed_plugins.deployment.supernode import SuperNode
 
         hospital = Hospital(own, data, overrides or {}, Catalog(), log)
-        SuperNode(own, hospital.answer, log.note, proxy).serve(lambda: bool(hospital.finished and not stay))
+        SuperNode(own, hospital.answer, log.note, proxy).serve(lambda: hospital.is_done(stay))
     assert hospital.finished
     return hospital.finished
 

@@ -160,7 +160,8 @@ def test_four_private_encrypted_sites_finish_without_one_which_can_come_later(ki
     for site in sites:
         np.testing.assert_array_equal(read_weights(load_model(site_folder(kits, site)).network), trained)
         (charge,) = read_json(kits / site / "ledger.json")["charges"]
-        assert 0 < metrics["privacy"]["sites"][site]["epsilon"] <= charge["cost"]["epsilon"] == 3.0
+        assert 0 < metrics["privacy"]["sites"][site]["epsilon"] <= charge["cost"]["epsilon"] <= 3.0
+        assert (charge["cost"]["epsilon"] == 3.0) == (site != "a")  # It missed most rounds.
 
 
 def test_ctrl_c_at_the_server_leaves_no_process_and_frees_the_port(kits, tmp_path):
