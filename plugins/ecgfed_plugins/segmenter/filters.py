@@ -8,12 +8,17 @@ from numpy.typing import NDArray
 from scipy.signal import firwin
 from threadpoolctl import ThreadpoolController
 
-from ecgfed_core.data.recording import Floats
+from ecgfed_core.data.recording import Floats, Integers
 
 Number = TypeVar("Number", np.float32, np.int64)
 
 # The products are small. More threads gain nothing, and on a busy machine take ten times as long.
 _POOLS = ThreadpoolController()
+
+
+def multiply(left: Floats, right: Floats) -> Floats:
+    with _POOLS.limit(limits=1, user_api="blas"):
+        return left @ right
 
 
 class Fir:
@@ -40,16 +45,26 @@ class Fir:
         blocks = padded.reshape(leads, -1, self.block)
         with _POOLS.limit(limits=1, user_api="blas"):
             filtered = blocks[:, :-1] @ self.matrix[: self.block]
-            filtered += blocks[:, 1:] @ self.matrix[self.block :]
+            filtered += (
+                blocks[:, 1:, : 2 * self.reach] @ self.matrix[self.block : self.block + 2 * self.reach]
+            )
         return filtered.reshape(leads, -1)[:, : -(-length // self.step)]
 
 
 @lru_cache(32)
 def band_pass(low: float, high: float, seconds: float, rate: float, step: int = 1) -> Fir:
     """The difference of two low-passes, so that an offset cancels however short the filter."""
-    length = 2 * round(seconds * rate / 2) + 1
-    wide, narrow = (firwin(length, min(edge, 0.45 * rate), fs=rate) for edge in (high, low))
-    return Fir(wide - narrow, step)
+    return Fir(_low_taps(high, seconds, rate) - _low_taps(low, seconds, rate), step)
+
+
+@lru_cache(32)
+def low_pass(edge: float, seconds: float, rate: float) -> Fir:
+    return Fir(_low_taps(edge, seconds, rate))
+
+
+def _low_taps(edge: float, seconds: float, rate: float) -> Floats:
+    taps: Floats = firwin(2 * round(seconds * rate / 2) + 1, min(edge, 0.45 * rate), fs=rate)
+    return taps
 
 
 @lru_cache(32)
@@ -60,11 +75,17 @@ def smoother(seconds: float, rate: float, step: int = 1) -> Fir:
     return Fir(taps / taps.sum(), step)
 
 
-def running_median(values: NDArray[Number], size: int) -> NDArray[Number]:
-    """Along the last axis. Near an end the window stops moving, so that no value counts twice."""
-    length = values.shape[-1]
-    if not length:
-        return values
+@lru_cache(32)
+def neighbourhoods(length: int, size: int) -> Integers:
+    """The `size` indices around each index. Near an end the window stops moving, so none counts twice."""
     size = min(size, length)
-    starts = np.minimum(np.maximum(np.arange(length) - size // 2, 0), length - size)
-    return np.sort(values[..., starts[:, None] + np.arange(size)])[..., size // 2]
+    return (np.arange(length) - size // 2).clip(0, length - size)[:, None] + np.arange(size)
+
+
+def running_median(values: NDArray[Number], size: int) -> NDArray[Number]:
+    """Along the last axis."""
+    if not values.shape[-1]:
+        return values
+    windows = values.take(neighbourhoods(values.shape[-1], size), -1)
+    windows.sort()
+    return windows[..., windows.shape[-1] // 2]

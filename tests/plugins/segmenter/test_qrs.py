@@ -5,7 +5,8 @@ import pytest
 import wfdb
 from scipy.signal import fftconvolve
 
-from benchmarks.peaks import Case, match, score
+from benchmarks.peaks import Case, Score, match, score
+from benchmarks.single_leads import LEADS, lead_scores, read
 from ecgfed_core.contracts import WHOLE_RECORD
 from ecgfed_core.data.recording import Recording
 from ecgfed_core.testing import SegmenterSuite
@@ -54,6 +55,43 @@ def test_slow_and_fast_hearts(per_minute):
 
 def test_a_paced_beat_is_one_beat_and_not_its_spike():
     assert_at(find(ecg(BEATS, -1.5, 0.03) + bumps(BEATS - 0.07, 2, 0.001)))
+
+
+@pytest.mark.parametrize("rate", [100, 360])
+@pytest.mark.parametrize("delay", [0.28, 0.4])
+@pytest.mark.parametrize(("height", "width"), [(1, 0.03), (2, 0.04), (-2, 0.04), (4, 0.05)])
+def test_t_waves_taller_than_their_complexes_are_not_beats(rate, delay, height, width):
+    lead = bumps(BEATS[:-1], rate=rate) + bumps(BEATS[:-1] + delay, height, width, rate)
+    assert_at(find(lead + np.random.default_rng(0).normal(0, 0.01, len(lead)), rate=rate), BEATS[:-1])
+
+
+@pytest.mark.parametrize("rate", [100, 360])
+def test_wide_beats_as_early_as_a_t_wave_are_beats(rate):
+    normal = np.arange(0.5, 39, 1.5)
+    wide = bumps(normal + 0.42, -2, 0.02, rate) + bumps(normal + 0.47, -0.8, 0.03, rate)
+    assert_at(find(ecg(normal, rate=rate) + wide, rate=rate), np.sort(np.r_[normal, normal + 0.42]))
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+@pytest.mark.parametrize(("early", "late"), [(1, -0.7), (0.4, -1)])
+def test_a_complex_that_an_end_cuts_counts_if_its_middle_is_inside(backwards, early, late):
+    lead = bumps(BEATS - 0.018, early) + bumps(BEATS + 0.018, late)
+    for inside in (-0.05, -0.035, -0.025, 0.025, 0.035, 0.05):
+        piece = lead[round((BEATS[1] - inside) * 360) : 3600]
+        assert len(find(piece[::-1] if backwards else piece)) == 10 + (inside > 0)
+
+
+def test_a_fast_regular_rhythm_is_told_from_the_noise_that_it_barely_exceeds():
+    beats = np.arange(0.2, 39.9, 0.36)
+    found = find(bumps(beats) + np.random.default_rng(0).normal(0, 0.25, 40 * 360))
+    assert len(match(beats, found)) > 0.95 * max(len(beats), len(found))
+
+
+@pytest.mark.parametrize("noise", [0.02, 0.08])
+def test_a_noisy_pause_gives_next_to_no_beats(noise):
+    paused = np.delete(BEATS, range(20, 35))
+    found = find(ecg(paused) + np.random.default_rng(1).normal(0, noise, 40 * 360))
+    assert len(match(paused, found)) == len(paused) >= len(found) - 1
 
 
 def test_offset_wander_and_hum_change_nothing():
@@ -170,3 +208,17 @@ def test_limb_and_chest_leads_of_real_records_give_the_same_beats(real_data, fol
         assert len(limbs) >= 5
         beats, agreed = beats + max(len(limbs), len(chest)), agreed + len(match(limbs, chest))
     assert agreed > 0.98 * beats
+
+
+@pytest.mark.parametrize("rate", [100, 360])
+@pytest.mark.parametrize(("name", "beats"), [("JS00148", 7), ("JS00199", 9)])
+def test_a_real_lead_with_tall_t_waves_gives_the_beats_of_all_twelve(real_data, name, beats, rate):
+    recording = read(real_data / f"challenge-2021/training/chapman_shaoxing/g1/{name}.hea", rate)
+    alone = find(recording.signal[LEADS.index("V3")], rate=rate)
+    assert len(alone) == len(match(find(*recording.signal, rate=rate), alone)) == beats
+
+
+def test_single_leads_of_real_records_agree_with_all_twelve(real_data):
+    headers = sorted((real_data / "challenge-2021").rglob("*.hea"))[::24]
+    total = sum((result for header in headers for _, result in lead_scores(read(header, 100))), Score())
+    assert total.beats > 20_000 and total.error < 0.006
