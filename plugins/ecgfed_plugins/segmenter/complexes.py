@@ -26,6 +26,8 @@ NEIGHBOURING_INTERVALS = 9
 SHORT_SPAN, LONG_SPAN = 1.2, 1.5
 # A peak in a short span stays if it has this share of its neighbours' strength, as interpolated beats do.
 CONVINCING = 0.8
+# Or this share of their bulk, as a wide beat has. On fewer leads than this, P and T waves often have it too.
+BULKY, BULKY_LEADS = 0.65, 3
 SEARCHES = 3
 # Moves along the envelope, the smallest first.
 NUDGES = (0, -1, 1, -2, 2)
@@ -45,7 +47,8 @@ def find_complexes(signal: Floats, rate: float, threshold: float, min_interval: 
 
     heights = trace.strength[at]
     beats = heights > threshold + trace.noise[at // trace.block] - USUAL_NOISE
-    beats[_intruders(at, heights, np.flatnonzero(beats))] = False
+    bulks = trace.bulk[at] * (len(signal) >= BULKY_LEADS)
+    beats[_intruders(at, heights, bulks, np.flatnonzero(beats))] = False
     for _ in range(SEARCHES):
         overlooked = _overlooked(at, heights, beats)
         if not len(overlooked):
@@ -76,11 +79,13 @@ def _typical_intervals(beats: Integers) -> Integers:
     return running_median(np.diff(beats), NEIGHBOURING_INTERVALS)
 
 
-def _intruders(at: Integers, heights: Floats, beats: Integers) -> Integers:
+def _intruders(at: Integers, heights: Floats, bulks: Floats, beats: Integers) -> Integers:
     """Weak peaks between two beats that are an ordinary interval apart."""
     before, middle, after = beats[:-2], beats[1:-1], beats[2:]
     crowded = at[after] - at[before] < SHORT_SPAN * _typical_intervals(at[beats])[1:]
-    return middle[crowded & (heights[middle] < CONVINCING * np.minimum(heights[before], heights[after]))]
+    weak = heights[middle] < CONVINCING * np.minimum(heights[before], heights[after])
+    wide = bulks[middle] > BULKY * np.minimum(bulks[before], bulks[after])
+    return middle[crowded & weak & ~wide]
 
 
 def _overlooked(at: Integers, heights: Floats, beats: Flags) -> Integers:

@@ -87,7 +87,7 @@ def envelope(signal: Floats, rate: float) -> Envelope:
     bulk = _mix(weights[lower], whole[lower])
     strength = bulk + _mix(weights[upper], whole[upper])
     strength, bulk, sharpness = (trace.ravel()[:length] for trace in (strength, bulk, sharpness))
-    noise = 1 / np.maximum(contrast, 1)
+    noise = np.reciprocal(np.maximum(contrast, 1))
     return Envelope(strength, bulk, sharpness, weights[lower] + weights[upper], noise, step, block)
 
 
@@ -141,7 +141,7 @@ def _weights(peak: Floats, level: Floats, floor: Floats) -> Floats:
 def _judge(blocks: Floats, weights: Floats, level: Floats) -> tuple[Floats, NDArray[np.bool_]]:
     """For each second: the contrast of all bands, and whether there are beats in them."""
     # A second in which no band has weight would otherwise pass for quiet.
-    shares = np.where(weights.any(0), weights, 1 / len(weights))
+    shares = np.where(weights.any(0), weights, 1 / len(weights)).astype(np.float32)
     # Beats coincide across leads and noise does not, so the bands are judged as a sum.
     pooled = _mix(shares / level, blocks)
     _, (pooled_level,), (pooled_quiet,) = _levels(pooled[None])

@@ -79,7 +79,8 @@ def smoother(seconds: float, rate: float, step: int = 1) -> Fir:
 def neighbourhoods(length: int, size: int) -> Integers:
     """The `size` indices around each index. Near an end the window stops moving, so none counts twice."""
     size = min(size, length)
-    return (np.arange(length) - size // 2).clip(0, length - size)[:, None] + np.arange(size)
+    starts: Integers = (np.arange(length) - size // 2).clip(0, length - size)
+    return starts[:, None] + np.arange(size)
 
 
 def running_median(values: NDArray[Number], size: int) -> NDArray[Number]:

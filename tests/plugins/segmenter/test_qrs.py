@@ -218,6 +218,12 @@ def test_a_real_lead_with_tall_t_waves_gives_the_beats_of_all_twelve(real_data, 
     assert len(alone) == len(match(find(*recording.signal, rate=rate), alone)) == beats
 
 
+@pytest.mark.parametrize(("name", "beats"), [("JS00137", 12), ("HR17826", 11)])
+def test_a_real_wide_beat_inside_an_ordinary_interval_is_kept(real_data, name, beats):
+    (header,) = (real_data / "challenge-2021").rglob(f"{name}.hea")
+    assert len(Qrs().find(read(header, 360))) == beats
+
+
 def test_single_leads_of_real_records_agree_with_all_twelve(real_data):
     headers = sorted((real_data / "challenge-2021").rglob("*.hea"))[::24]
     total = sum((result for header in headers for _, result in lead_scores(read(header, 100))), Score())
