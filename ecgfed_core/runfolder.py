@@ -26,6 +26,7 @@ from ecgfed_core.tables import read_toml
 
 RUNS = Path("runs")
 MODEL = "model.safetensors"
+KEYS = "keys"
 _VERSIONED = ("ecgfed", "torch", "flwr", "numpy", "scipy")
 # Changing these between two halves of a run changes nothing about its result.
 _FREE_ON_RESUME = ("description", "runtime", "explainer", "report", "baselines", "plugin_files")
@@ -64,7 +65,7 @@ class RunFolder:
         try:
             metrics: dict[str, Any] = json.loads(self.metrics.read_bytes())
         except ValueError as error:
-            raise EcgfedError(f"{self.metrics} is damaged ({error}). Delete it and use --resume.") from None
+            raise EcgfedError(f"{self.metrics} is damaged ({error}). Mend it with --resume.") from None
         check_format(self.metrics, metrics.get("format"))
         return metrics
 
@@ -127,7 +128,14 @@ class RunFolder:
         stored = read_toml(self.config).get("versions", {}).get("plugin_files")
         return bool(stored and config.plugin_files and stored != digest_of(config.plugin_files))
 
+    def check_config_is_whole(self) -> None:
+        """Cut short, it can still be valid, and defaults would stand in for what it lost."""
+        begun = self.checkpoint.exists() or any(self.folds.glob(f"*/server/{self.checkpoint.name}"))
+        if begun and self.config.is_file() and "versions" not in read_toml(self.config):  # The last table.
+            raise EcgfedError(f"{self.config} is cut short. Restore it from a copy, or start anew.")
+
     def _check(self, config: RunConfig, resume: bool) -> None:
+        self.check_config_is_whole()
         if self.holds_a_run():
             if not resume:
                 raise EcgfedError(f"{self.path} already holds a run. Choose another --out, or add --resume.")
@@ -146,6 +154,7 @@ def choose_folder(spec: RunSpec, config: RunConfig, resume: bool) -> RunFolder:
         name = "run"
     else:
         given = RunFolder(Path(spec).parent if Path(spec).name == CONFIG else Path(spec))
+        given.check_config_is_whole()
         if resume and given.holds_a_run():
             return given
         name = Path(spec).stem

@@ -1,5 +1,6 @@
 """What the server writes down: its checkpoint and `history.csv`."""
 
+import io
 import os
 from collections import Counter
 from pathlib import Path
@@ -78,9 +79,31 @@ class Checkpoint(BaseModel):
         try:
             checkpoint = cls.model_validate_json(path.read_bytes())
         except ValidationError:
-            raise EcgfedError(f"{path} is damaged or from a newer ecgfed. Upgrade, or start anew.") from None
+            raise EcgfedError(
+                f"{path} is damaged or from a newer ecgfed. Restore it from a copy, upgrade, or start anew."
+            ) from None
         check_format(path, checkpoint.format)
         return checkpoint
+
+
+def mend_history(path: Path, state: Checkpoint) -> bool:
+    """Restore the last round's rows, which the checkpoint holds too, and say whether there was need."""
+    if not path.exists():
+        state.doubts += [f"history.csv was lost, and begins at round {state.round}."] * (state.round > 1)
+    else:
+        recent, held = io.BytesIO(), path.read_bytes()
+        append_csv(recent, (dict(row).values() for row in state.recent))
+        if len(held) < state.settled_bytes:
+            raise EcgfedError(
+                f"{path} is cut short, and no other file holds the rounds that it lost. Restore it from a "
+                "copy, or delete it to go on without them; the model and its scores do not depend on it."
+            )
+        end = held[state.settled_bytes :]
+        # A crash can leave a later round's rows here, which the server will replace.
+        if end == recent.getvalue() or not recent.getvalue().startswith(end):
+            return False
+    state.settled_bytes = write_history(path, state.settled_bytes, [], state.recent)
+    return True
 
 
 def write_history(path: Path, settled_bytes: int, settled: list[Row], recent: list[Row]) -> int:

@@ -7,10 +7,8 @@ from ecgfed_core.contracts import SERVER, Fleet, Job, Runtime, Transport
 from ecgfed_core.data.cohort import Remark
 from ecgfed_core.data.pipeline import load_cohort
 from ecgfed_core.data.split import deal_sites
-from ecgfed_core.runfolder import RunFolder
+from ecgfed_core.runfolder import KEYS, RunFolder
 from ecgfed_core.storage import write_csv, write_file
-
-KEYS = "keys"
 
 
 class Local(Runtime):
