@@ -90,6 +90,12 @@ def announce(job: Job, catalog: Catalog) -> None:
             job.observer.note(f"The run is saved, but {package} then failed: {type(error).__name__}: {error}")
 
 
+def _mend(job: Job) -> bool:
+    from ecgfed_core.federation.mending import mend  # It brings in PyTorch.
+
+    return mend(job.folder, job.config, job.observer)
+
+
 def _complete(job: Job, resume: bool) -> None:
     config, folder, split = job.config, job.folder, job.config.split
     with folder.claim(config, resume):
@@ -101,7 +107,8 @@ def _complete(job: Job, resume: bool) -> None:
             job.observer.note("A plugin file has changed, so this run's rounds are of two versions of it.")
         if any(folder.path.rglob(MEMORY)):
             check_unchanged(folder, fingerprint_of(config.dataset.sources(job.observer)))
-        if folder.metrics.exists() and all(site["test"] for site in folder.read_metrics()["sites"].values()):
+        whole = not (resume and _mend(job)) and folder.metrics.exists()
+        if whole and all(site["test"] for site in folder.read_metrics()["sites"].values()):
             return
         if split.folds and split.fold is None:
             folds = [RunFolder(folder.folds / str(number)) for number in range(split.folds)]

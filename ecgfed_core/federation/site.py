@@ -58,6 +58,11 @@ class Site:
     def _hardware(self) -> Hardware:
         return Hardware.choose(self.config)
 
+    @property
+    def _point_label(self) -> int | None:
+        point = self.config.operating_point
+        return self.cohort.shape.classes.index(point.label) if point else None
+
     def greet(self, number: int, sealed: bytes) -> bytes:
         self._link.receive(sealed, Hello, number, SERVER)
         memory, guard = self._recall()
@@ -111,9 +116,7 @@ class Site:
 
         offset = prior_offset(instruction.class_counts, self.config.prior_correction, instruction.lifts)
         validation, lost = self._predict(network, offset, self.holding.validation, self._hardware.autocast())
-        report: dict[str, Any] = {
-            "validation": validation.tally(histograms=bool(self.config.operating_point))
-        }
+        report: dict[str, Any] = {"validation": validation.tally_for_threshold(self._point_label)}
         report |= {"skipped_steps": replica.skipped, "unscored": {"validation": lost} if lost else {}}
         if instruction.wants_snapshot:
             report["snapshot"] = self._link.seal_snapshot(replica.snapshot())
