@@ -1,43 +1,112 @@
 """Does suspension catch a broken site, and leave sound ones alone?
 
-python -m benchmarks.suspension [RUN] [KEY=VALUE]...
+python -m benchmarks.suspension                       60 varied clean runs, and 36 with a spoilt site
+python -m benchmarks.suspension RUN [KEY=VALUE]...    one run, clean at five seeds and spoilt in four ways
 """
 
+import csv
 import sys
 import tempfile
+from collections import Counter
+from dataclasses import dataclass
 from itertools import product
+from statistics import median
 from typing import Any
 
 from benchmarks import faults
+from benchmarks.varied_runs import FAMILIES, varied_run
 from ecgfed_core import load_config, run
 from ecgfed_core.observer import Observer
+from ecgfed_core.runfile import RunSpec
 from ecgfed_core.tables import parse_overrides
 
 SEEDS = range(5)
+# The rules were chosen on the varied runs of seeds under 100.
+CLEAN_SEEDS, SPOILT_SEEDS = range(1000, 1060), range(2000, 2036)
+FAULTS = ("shuffled", "noise")
+ROUNDS_TO_CATCH = 4
+QUICK = {"transport": "plain", "report": False, "runtime.workers": 1, "train.precision": "fp32"}
 
 
-def measure(name: str, overrides: dict[str, Any]) -> str:
+@dataclass(frozen=True)
+class Outcome:
+    test: dict[str, Any]
+    suspended: dict[str, list[int]]
+    # The global model's last skill at the sites that had the data to measure it.
+    measured: dict[str, float]
+
+    def verdict_on(self, site: str) -> str:
+        if site in self.suspended:
+            return "caught"
+        if site not in self.measured:
+            return "too small to measure"
+        peers = [skill for peer, skill in self.measured.items() if peer != site]
+        return "missed" if peers and median(peers) >= 0.5 else "missed beside peers of skill under 0.5"
+
+    def __str__(self) -> str:
+        spans = [
+            f"{site} in {len(rounds)} rounds from {rounds[0]}" for site, rounds in self.suspended.items()
+        ]
+        scores = f"accuracy {self.test['accuracy']:.4f}, balanced {self.test['balanced_accuracy']:.4f}"
+        return f"{scores}, {len(self.measured)} sites measured, suspended: {'; '.join(spans) or 'nobody'}"
+
+
+def measure(spec: RunSpec, overrides: dict[str, Any]) -> Outcome:
     with tempfile.TemporaryDirectory() as out:
-        metrics = run(name, overrides=overrides, out=out, plugins=[faults], observer=Observer()).metrics
-    spans = [
-        f"{site} in {len(rounds)} rounds from {rounds[0]}"
-        for site, facts in metrics["sites"].items()
-        if (rounds := facts["suspended_rounds"])
-    ]
-    test = metrics["test"]
-    scores = f"accuracy {test['accuracy']:.4f}, balanced {test['balanced_accuracy']:.4f}"
-    return f"{scores}, suspended: {'; '.join(spans) or 'nobody'}"
+        result = run(spec, overrides=overrides, out=out, plugins=[faults], observer=Observer())
+        with (result.folder / "history.csv").open() as file:
+            measured = {row["site"]: float(row["skill"]) for row in csv.DictReader(file) if row["skill"]}
+    sites = result.metrics["sites"]
+    suspended = {site: rounds for site, facts in sites.items() if (rounds := facts["suspended_rounds"])}
+    return Outcome(result.metrics["test"], suspended, measured)
 
 
-def main(name: str = "mitdb", *settings: str) -> None:
+def clean_runs() -> None:
+    outcomes = []
+    for seed in CLEAN_SEEDS:
+        description, spec, overrides = varied_run(seed)
+        outcomes.append(measure(spec, QUICK | overrides))
+        print(f"clean, seed {seed}, {description}: {outcomes[-1]}", flush=True)
+    wronged, measured = (
+        sum(bool(own.suspended) for own in outcomes),
+        sum(len(own.measured) for own in outcomes),
+    )
+    print(f"A site was suspended in {wronged} of {len(outcomes)} clean runs; {measured} sites were measured.")
+
+
+def spoilt_runs() -> None:
+    counts: Counter[str] = Counter()
+    for seed in SPOILT_SEEDS:
+        description, spec, overrides = varied_run(seed)
+        turn = seed // len(FAMILIES)
+        fault, first = FAULTS[turn % 2], (1, 1, 4)[turn % 3]
+        site = "ptbxl" if overrides["partitioner"]["name"] == "by_site" else "site-1"
+        runtime = {"name": "faulty", "fault": fault, "first": first, "site": site, "workers": 1}
+        outcome = measure(
+            spec, QUICK | overrides | {"rounds": first - 1 + ROUNDS_TO_CATCH, "runtime": runtime}
+        )
+        verdict = outcome.verdict_on(site)
+        print(
+            f"{site} {fault} from round {first}, seed {seed}, {description}: {verdict}; {outcome}", flush=True
+        )
+        counts[verdict] += 1
+        counts["sound sites suspended"] += len(outcome.suspended.keys() - {site})
+    print(f"Within {ROUNDS_TO_CATCH} rounds:", ", ".join(f"{n} {what}" for what, n in sorted(counts.items())))
+
+
+def one_run(name: str, *settings: str) -> None:
     base = parse_overrides(settings)
     for partitioner, seed in product(("label_skew", "dirichlet"), SEEDS):
         outcome = measure(name, base | {"partitioner": partitioner, "seed": seed})
         print(f"clean, {partitioner}, seed {seed}: {outcome}", flush=True)
-    for fault, first in product(("shuffled", "noise"), (1, load_config(name, overrides=base).rounds // 2)):
+    for fault, first in product(FAULTS, (1, load_config(name, overrides=base).rounds // 2)):
         outcome = measure(name, base | {"runtime": {"name": "faulty", "fault": fault, "first": first}})
         print(f"site-1 {fault} from round {first}, seed 0: {outcome}", flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    if sys.argv[1:]:
+        one_run(*sys.argv[1:])
+    else:
+        clean_runs()
+        spoilt_runs()

@@ -1,26 +1,43 @@
-"""Which sites are set aside, judged on the health that each released.
+"""Which sites are set aside, judged on the skill that each released and on its uncertainty.
 
-A site is abnormal when neither the global model nor its own gets anything from its waveforms, while
-its peers' do. A high loss alone counts for nothing: rare classes and hard patients give that too.
+A site is abnormal when neither the global model nor its own gets anything from its waveforms, and it has
+enough patients for that to be no accident, given what its peers reach on the same contrasts. A high loss
+or a modest skill counts for nothing: rare classes and hard patients give those too.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from statistics import median
 from typing import Literal
 
 from ecgfed_core.contracts import Options, Suspension
-from ecgfed_core.federation.health import Health
+from ecgfed_core.federation.skill import Health, Skill
 
 # Until the peers' median skill reaches this, the fault may be the model's, and nobody is judged.
-TRUSTED_SKILL = 0.5
+TRUSTED_SKILL = 0.3
 SHARE_TO_RETURN = 0.5
-# In nats. A small loss can double by chance.
-SMALLEST_JUMP = 0.5
+# Of the peers' skill, what is expected on a contrast that none of them holds.
+SHARE_IF_ALONE = 0.5
+# In standard errors: the shortfall that is evidence against a site, and the skill that is evidence for it.
+# DP noise stays in the model from round to round, and its probe is all strangers, so it takes more there.
+SHORTFALL, PRIVATE_SHORTFALL, ABOVE_CHANCE = 1.645, 2.5, 2.0
+# Coming back takes this many standard errors more than staying in, so that a site does not flicker.
+MARGIN_TO_RETURN = 1.0
+# The variance of a skill vanishes at 1, but any site can have a few patients who are misread.
+HIGHEST_EXPECTED = 0.8
+# Just under the error of a skill that rests on one patient, who is the same in every round.
+LARGEST_ERROR = 0.55
+# A jump is a fall from at least this skill, with a loss that grows by at least this many nats.
+SKILL_BEFORE_JUMP, SMALLEST_JUMP = 0.5, 0.5
+# On a contrast, a skill under this says that the labels contradict the global model.
+CONTRADICTED = -0.3
 
 
 class Standing(Options):
     suspended_for: Literal["jump", "streak"] | None = None
     reason: str = ""
+    # Rounds running that were abnormal or, after a jump, that spoke for the site.
     streak: int = 0
     last: Health | None = None
 
@@ -31,49 +48,108 @@ def review(
     """Each site's standing after a round. A site that sent no health keeps the one it had."""
     reviewed = dict(standings)
     for site, own in health.items():
-        peers = [(standings[peer].last, now) for peer, now in health.items() if peer != site]
-        standing = _judge(standings[site], own, peers, rules) if peers else standings[site]
+        standing = standings[site]
+        if peers := [(standings[peer].last, now) for peer, now in health.items() if peer != site]:
+            comparison = _Comparison(own, peers, rules)
+            standing = (_recheck if standing.suspended_for else _check)(standing, comparison)
         reviewed[site] = standing.model_copy(update={"last": own})
     return reviewed
 
 
-def _judge(
-    was: Standing, own: Health, peers: list[tuple[Health | None, Health]], rules: Suspension
-) -> Standing:
-    # Coming back takes more than staying in, so that a site near the line does not flicker.
-    share = max(rules.skill, SHARE_TO_RETURN) if was.suspended_for else rules.skill
-    served = _keeps_up(own.skill, median(now.skill for _, now in peers), share)
-    usual = median(_best_skill(now) for _, now in peers)
-    learns = _keeps_up(_best_skill(own), usual, share)
+@dataclass(frozen=True)
+class _Comparison:
+    """A site's health beside that of its peers, each in the round before and in this one."""
 
-    if was.suspended_for:
-        # After a jump, learning its own labels is no proof: it can also learn labels that were swapped.
-        recovered = served if was.suspended_for == "jump" else learns
-        return Standing(reason="passed its re-check") if recovered else was
-    if served is False and was.last and _jumped(was.last, own, peers, rules):
+    own: Health
+    peers: Sequence[tuple[Health | None, Health]]
+    rules: Suspension
+
+    @cached_property
+    def _others(self) -> list[Skill]:
+        return [now.of_better_model for _, now in self.peers]
+
+    @cached_property
+    def usual(self) -> float:
+        """The peers' median skill."""
+        return median(other.value for other in self._others)
+
+    @cached_property
+    def usual_of_global_model(self) -> float:
+        return median(now.skill for _, now in self.peers)
+
+    @cached_property
+    def expected(self) -> float:
+        """The skill that the peers would have on this site's mix of contrasts."""
+        if not (contrasts := self.own.contrasts):
+            return self.usual
+        # Under DP, a model can stay at chance on sound data that only one site holds.
+        alone = 0.0 if self.own.private else SHARE_IF_ALONE * self.usual
+        total = 0.0
+        for name, contrast in contrasts.items():
+            held = [other.contrasts[name].skill for other in self._others if name in other.contrasts]
+            total += contrast.weight * (median(held) if held else alone)
+        return total / sum(contrast.weight for contrast in contrasts.values())
+
+    def shows_skill(self, share: float, margin: float = 0.0) -> bool:
+        """Whether either model reaches that share of the peers' skill. Any clear skill counts as half."""
+        return any(
+            (self.usual >= TRUSTED_SKILL and skill.value >= share * self.usual)
+            or (share <= SHARE_TO_RETURN and 0 < skill.error * (ABOVE_CHANCE + margin) < skill.value)
+            for skill in self.own.of_each_model
+        )
+
+    def falls_short(self, skill: float, expected: float, margin: float = 0.0) -> bool:
+        """Whether a site of the expected skill would seldom show so little on this many patients."""
+        expected = min(max(expected, 0.0), HIGHEST_EXPECTED)
+        error = self.own.error * (1 - expected**2) ** 0.5
+        needed = (PRIVATE_SHORTFALL if self.own.private else SHORTFALL) - margin
+        # Spoilt data gives no skill. Less than none comes of few patients, and is no further evidence.
+        return bool(expected - max(skill, 0.0) > needed * error)
+
+    def jumped(self, last: Health) -> bool:
+        """Whether its skill was lost, and its loss leapt beyond what a worse model did to everyone's."""
+        own, usual = self.own, self.usual_of_global_model
+        growth = [now.loss / before.loss for before, now in self.peers if before and before.loss > 0]
+        loss = last.loss * max(1.0, median(growth) if growth else 1.0)
+        return (
+            last.skill >= SKILL_BEFORE_JUMP
+            and usual >= TRUSTED_SKILL
+            and own.skill < self.rules.skill * usual
+            and self.falls_short(own.skill, last.skill)
+            and own.loss > max(self.rules.jump * loss, loss + SMALLEST_JUMP)
+        )
+
+
+def _check(was: Standing, site: _Comparison) -> Standing:
+    own, rules, best = site.own, site.rules, site.own.of_better_model.value
+    if was.last and site.jumped(was.last):
         return Standing(
             suspended_for="jump", reason=f"loss jumped from {was.last.loss:.2f} to {own.loss:.2f}"
         )
-    if learns:
+    if site.shows_skill(rules.skill):
         return Standing()
-    if learns is None or own.local_skill is None:
+    can_tell = site.usual >= TRUSTED_SKILL and own.local_skill is not None and own.error <= LARGEST_ERROR
+    if not (can_tell and site.falls_short(best, site.expected)):
         return Standing(streak=was.streak)
-    finding = f"skill {_best_skill(own):.2f} beside its peers' {usual:.2f}"
+    finding = f"skill {best:.2f} (standard error {own.error:.2f}) where {site.expected:.2f} is expected"
     if was.streak + 1 >= rules.patience:
         return Standing(suspended_for="streak", reason=f"abnormal {rules.patience} rounds running: {finding}")
     return Standing(streak=was.streak + 1, reason=f"abnormal: {finding}")
 
 
-def _best_skill(health: Health) -> float:
-    return max(health.skill, health.skill if health.local_skill is None else health.local_skill)
-
-
-def _keeps_up(skill: float, usual: float, share: float) -> bool | None:
-    return skill >= share * usual if usual >= TRUSTED_SKILL else None
-
-
-def _jumped(last: Health, own: Health, peers: list[tuple[Health | None, Health]], rules: Suspension) -> bool:
-    """Whether the site's loss leapt beyond what a worse global model did to everyone's."""
-    growth = [now.loss / before.loss for before, now in peers if before and before.loss > 0]
-    expected = last.loss * max(1.0, median(growth) if growth else 1.0)
-    return last.skill >= TRUSTED_SKILL and own.loss > max(rules.jump * expected, expected + SMALLEST_JUMP)
+def _recheck(was: Standing, site: _Comparison) -> Standing:
+    own, back = site.own, Standing(reason="passed its re-check")
+    share = max(site.rules.skill, SHARE_TO_RETURN)
+    cleared = site.shows_skill(share, MARGIN_TO_RETURN) or (
+        site.usual >= TRUSTED_SKILL
+        and not site.falls_short(own.of_better_model.value, site.expected, MARGIN_TO_RETURN)
+    )
+    if was.suspended_for == "streak":
+        return back if cleared or own.error > LARGEST_ERROR else was
+    if site.usual_of_global_model >= TRUSTED_SKILL and own.skill >= share * site.usual_of_global_model:
+        return back
+    # The global model may never serve a site that it no longer learns from. But a site can also learn labels
+    # that were swapped, so it must not contradict that model either.
+    agrees = own.contrasts and all(contrast.skill > CONTRADICTED for contrast in own.contrasts.values())
+    streak = was.streak + 1 if cleared and agrees else 0
+    return back if streak >= site.rules.patience else was.model_copy(update={"streak": streak})
