@@ -21,8 +21,8 @@ from ecgfed_core.runfile import RunSpec
 from ecgfed_core.tables import parse_overrides
 
 SEEDS = range(5)
-# The rules were chosen on the varied runs of seeds under 100.
-CLEAN_SEEDS, SPOILT_SEEDS = range(1000, 1060), range(2000, 2036)
+# The rules were chosen on the varied runs of seeds under 2000.
+CLEAN_SEEDS, SPOILT_SEEDS = range(3000, 3060), range(4000, 4036)
 FAULTS = ("shuffled", "noise")
 ROUNDS_TO_CATCH = 4
 QUICK = {"transport": "plain", "report": False, "runtime.workers": 1, "train.precision": "fp32"}

@@ -23,6 +23,10 @@ def varied_run(seed: int) -> tuple[str, dict[str, Any], dict[str, Any]]:
     spec: dict[str, Any] = {"extends": "quickstart", "train": {"epochs": 1}}
     if annotated := family in ("simulated beats", "mitdb"):
         by, model = either("patient", "beat"), either("compact", "spectral_mlp", "contrast")
+    if private and family == "mitdb":
+        by = (
+            "beat"  # By patient, no site would have the three validation patients that it takes to be judged.
+        )
     if family == "simulated beats":
         spec["dataset"] = {"name": "simulated", "patients": either(40, 60, 120)}
     elif family == "mitdb":

@@ -16,7 +16,7 @@ from ecgfed_core.data.cohort import Cohort
 from ecgfed_core.data.examples import Examples
 from ecgfed_core.data.recording import Floats, Integers
 from ecgfed_core.data.split import Holding
-from ecgfed_core.federation.skill import Contrast, Health, Skill
+from ecgfed_core.federation.skill import LARGEST_ERROR, Contrast, Health, Skill
 from ecgfed_core.learning.hardware import Hardware
 from ecgfed_core.learning.scoring import logits_of
 from ecgfed_core.seeds import stream
@@ -54,6 +54,10 @@ class Probe:
     classes: Sequence[str]
     autocast: AbstractContextManager[Any]
 
+    @property
+    def error(self) -> float:
+        return _weigh_pairs(self.examples.labels.cpu().numpy(), self.patients)[1]
+
     def measure(self, network: nn.Module) -> tuple[float, Skill]:
         """The cross-entropy and the skill."""
         labels = self.examples.labels.cpu().numpy()
@@ -78,21 +82,31 @@ def skill_on_classes(
     if larger, how well the scores follow the borrowed waveform's label. It is near 0 if labels are
     shuffled or the signal is noise, however much the rhythm tells. Pairs are weighted by their patients.
     """
-    counts = {label: _effective_count(patients[labels == label]) for label in np.unique(labels).tolist()}
-    pairs = {(a, b): 1 / (1 / counts[a] + 1 / counts[b]) for a, b in combinations(counts, 2)}
-    total, contrasts, weight_of_class = sum(pairs.values()), {}, dict.fromkeys(counts, 0.0)
-    for (a, b), weight in pairs.items():
+    weights, error = _weigh_pairs(labels, patients)
+    contrasts = {}
+    for (a, b), weight in weights.items():
         blind_error = _pair_error(swapped, labels, a, b)
         removed = (blind_error - _pair_error(own, labels, a, b)) / (blind_error + ERROR_FLOOR)
         followed = 1 - 2 * _pair_error(swapped, np.roll(labels, 1), a, b)
-        name = f"{classes[a]} against {classes[b]}"
-        contrasts[name] = Contrast(skill=max(removed, followed), weight=weight / total)
-        weight_of_class[a] += weight / total
-        weight_of_class[b] += weight / total
+        contrasts[f"{classes[a]} against {classes[b]}"] = Contrast(
+            skill=max(removed, followed), weight=weight
+        )
+    return Skill(sum(part.skill * part.weight for part in contrasts.values()), error, contrasts)
+
+
+def _weigh_pairs(labels: Integers, patients: Integers) -> tuple[dict[tuple[int, int], float], float]:
+    """Each pair of classes' share in the skill, and the standard error of that skill at chance."""
+    counts = {label: _effective_count(patients[labels == label]) for label in np.unique(labels).tolist()}
+    precisions = {(a, b): 1 / (1 / counts[a] + 1 / counts[b]) for a, b in combinations(counts, 2)}
+    total = sum(precisions.values())
+    weights = {pair: precision / total for pair, precision in precisions.items()}
     # At chance, 2 AUROC - 1 has a variance of (1/m + 1/n) / 3. A patient's beats are alike, so m and n
     # count patients; and pairs that share a class are taken to err together.
-    variance = sum(weight_of_class[label] ** 2 / (3 * count) for label, count in counts.items())
-    return Skill(sum(part.skill * part.weight for part in contrasts.values()), variance**0.5, contrasts)
+    variance = sum(
+        sum(weight for pair, weight in weights.items() if label in pair) ** 2 / (3 * count)
+        for label, count in counts.items()
+    )
+    return weights, variance**0.5
 
 
 def _effective_count(patients: Integers) -> float:
@@ -150,7 +164,8 @@ class Checkup:
         held_out = self._probe(self.holding.validation)
         if self.guard.releases_training_statistics:
             everyone = self._probe(np.concatenate([self.holding.train, self.holding.validation]))
-            return everyone, held_out or everyone
+            # One stranger cannot show whether a site's own model learns.
+            return everyone, held_out if held_out and held_out.error <= LARGEST_ERROR else everyone
         # One or two strangers can be so hard that a sound site shows no skill on them.
         patients = np.unique(self.cohort.patients[self.holding.validation])
         enough = self.config.split.by == "beat" or len(patients) >= FEWEST_STRANGERS

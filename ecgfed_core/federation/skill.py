@@ -7,6 +7,9 @@ from pydantic import Field
 
 from ecgfed_core.contracts import Options
 
+# Just under the error of a skill that rests on one patient, who is the same in every round.
+LARGEST_ERROR = 0.55
+
 
 class Contrast(Options):
     """Skill on one thing that a model must tell, such as two classes apart, and its weight at the site."""

@@ -12,7 +12,7 @@ from statistics import median
 from typing import Literal
 
 from ecgfed_core.contracts import Options, Suspension
-from ecgfed_core.federation.skill import Health, Skill
+from ecgfed_core.federation.skill import LARGEST_ERROR, Health
 
 # Until the peers' median skill reaches this, the fault may be the model's, and nobody is judged.
 TRUSTED_SKILL = 0.3
@@ -26,10 +26,10 @@ SHORTFALL, PRIVATE_SHORTFALL, ABOVE_CHANCE = 1.645, 2.5, 2.0
 MARGIN_TO_RETURN = 1.0
 # The variance of a skill vanishes at 1, but any site can have a few patients who are misread.
 HIGHEST_EXPECTED = 0.8
-# Just under the error of a skill that rests on one patient, who is the same in every round.
-LARGEST_ERROR = 0.55
-# A jump is a fall from at least this skill, with a loss that grows by at least this many nats.
-SKILL_BEFORE_JUMP, SMALLEST_JUMP = 0.5, 0.5
+# The global model counts as trained from this skill on. Only from there can it fall in a jump.
+TRAINED_SKILL = 0.5
+# In nats. A small loss can double by chance.
+SMALLEST_JUMP = 0.5
 # On a contrast, a skill under this says that the labels contradict the global model.
 CONTRADICTED = -0.3
 
@@ -65,13 +65,9 @@ class _Comparison:
     rules: Suspension
 
     @cached_property
-    def _others(self) -> list[Skill]:
-        return [now.of_better_model for _, now in self.peers]
-
-    @cached_property
     def usual(self) -> float:
         """The peers' median skill."""
-        return median(other.value for other in self._others)
+        return median(now.of_better_model.value for _, now in self.peers)
 
     @cached_property
     def usual_of_global_model(self) -> float:
@@ -84,9 +80,14 @@ class _Comparison:
             return self.usual
         # Under DP, a model can stay at chance on sound data that only one site holds.
         alone = 0.0 if self.own.private else SHARE_IF_ALONE * self.usual
+        # The better of two models is partly the luckier, so it counts only until the global one is trained.
+        trained = self.usual_of_global_model >= TRAINED_SKILL
+        others = [
+            (now.of_global_model if trained else now.of_better_model).contrasts for _, now in self.peers
+        ]
         total = 0.0
         for name, contrast in contrasts.items():
-            held = [other.contrasts[name].skill for other in self._others if name in other.contrasts]
+            held = [other[name].skill for other in others if name in other]
             total += contrast.weight * (median(held) if held else alone)
         return total / sum(contrast.weight for contrast in contrasts.values())
 
@@ -112,7 +113,7 @@ class _Comparison:
         growth = [now.loss / before.loss for before, now in self.peers if before and before.loss > 0]
         loss = last.loss * max(1.0, median(growth) if growth else 1.0)
         return (
-            last.skill >= SKILL_BEFORE_JUMP
+            last.skill >= TRAINED_SKILL
             and usual >= TRUSTED_SKILL
             and own.skill < self.rules.skill * usual
             and self.falls_short(own.skill, last.skill)

@@ -94,7 +94,7 @@ def test_a_site_is_suspended_only_on_evidence(own, is_sound):
         (health(0.2, error=0.05), True),
         (health(0.0, error=0.58), True),
         (health(0.0, subtle=0.0), True),
-        (health(0.35, error=0.5, private=True), True),
+        (health(0.38, error=0.5, private=True), True),
         (health(0.25, error=0.1), False),
     ],
 )
@@ -109,6 +109,11 @@ def test_after_a_jump_a_site_returns_by_learning_unless_it_contradicts_the_globa
     assert course([PEER] + [forgotten] * 5, [PEER] * 6) == [None, "jump", "jump", "jump", None, None]
     for spoilt in (swapped, noise):
         assert course([PEER] + [spoilt] * 5, [PEER] * 6) == [None] + ["jump"] * 5
+
+
+def test_peers_whose_own_models_got_lucky_do_not_raise_what_is_expected():
+    lucky = health(0.5).model_copy(update={"local_skill": 1.0, "local_contrasts": health(1.0).contrasts})
+    assert course([health(0.2, error=0.33)] * 4, [lucky] * 4) == [None] * 4
 
 
 def test_the_options_move_the_lines():
