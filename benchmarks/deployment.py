@@ -21,9 +21,9 @@ from benchmarks.commands import measure
 from benchmarks.namespaces import SERVER_HOST, addresses, hosts, on, set_link, throttle, traced
 from benchmarks.parties import CLASSES, LEADS, Party, parties, write_hospitals
 from benchmarks.stock_superlink import bundle
-from ecgfed_core.storage import data_home
+from ecgfed_plugins.commands.deploy.provisioning import provision
 from ecgfed_plugins.dataset.mitdb import DS1, DS2
-from ecgfed_plugins.deployment.provisioning import provision
+from ecgfed_plugins.shared.files import data_home
 
 ADDRESS = f"{SERVER_HOST}:8443"
 RUN = {"extends": "mitdb", "rounds": 10, "split": {"by": "patient"}, "partitioner": "by_site"}

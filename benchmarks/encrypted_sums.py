@@ -21,7 +21,9 @@ from numpy.typing import NDArray
 
 from ecgfed_core import load_config
 from ecgfed_core.config import RunConfig
-from ecgfed_core.contracts import SERVER, Lesson, Plan
+from ecgfed_core.config.registry import Registry
+from ecgfed_core.config.tables import override, read_toml
+from ecgfed_core.contracts import SERVER, LocalTraining, Plan
 from ecgfed_core.data.examples import Examples
 from ecgfed_core.data.pipeline import load_cohort
 from ecgfed_core.data.recording import Floats, Integers
@@ -29,8 +31,6 @@ from ecgfed_core.learning.trained import initial_network
 from ecgfed_core.learning.training import train_round
 from ecgfed_core.learning.weights import find_buffers, read_weights, write_weights
 from ecgfed_core.observer import Observer
-from ecgfed_core.runfile import Registry
-from ecgfed_core.tables import override, read_toml
 from ecgfed_plugins.transport.tenseal import Tenseal
 
 SITES, WARM_STEPS, SAMPLE, SEED = (5, 100), 15, 10_000, 1
@@ -69,7 +69,7 @@ def real_updates(config: RunConfig) -> Iterator[tuple[Floats, Mask]]:
         guard = config.privacy.guard(plan, {})
         brief: Any = SimpleNamespace(gradients=lambda lesson: islice(guard.gradients(lesson), steps))
         examples = Examples(cohort, own, config.model.inputs())
-        lesson = Lesson(network, examples, loss, lambda: torch.autocast("cpu", enabled=False), rng)
+        lesson = LocalTraining(network, examples, loss, lambda: torch.autocast("cpu", enabled=False), rng)
         train_round(lesson, brief, options, number, lambda fraction: None)
         return read_weights(network)
 

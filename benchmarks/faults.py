@@ -15,9 +15,9 @@ from ecgfed_core import hookimpl
 from ecgfed_core.contracts import Fleet, Job, Runtime
 from ecgfed_core.data.cohort import INDEX, SIGNAL, Cohort
 from ecgfed_core.storage import load_arrays, save_arrays
-from ecgfed_plugins.runtime.grid import LocalGrid
 from ecgfed_plugins.runtime.local import Local
-from ecgfed_plugins.runtime.workers import SiteSpec
+from ecgfed_plugins.shared.local_grid import LocalGrid
+from ecgfed_plugins.shared.workers import SiteSpec
 
 
 class Faulty(Local):

@@ -16,14 +16,14 @@ import tomli_w
 
 from ecgfed_core import Catalog, load_config
 from ecgfed_core.config import Settings
-from ecgfed_core.runfile import Registry
-from ecgfed_core.runfolder import flatten
-from ecgfed_core.tables import Table, parse_overrides
-from ecgfed_core.validation import option_fields
-from ecgfed_plugins.dataset.formats import Hints, find_recordings, fingerprint, read_recording
+from ecgfed_core.config.registry import Registry
+from ecgfed_core.config.tables import Table, parse_overrides
+from ecgfed_core.config.validation import option_fields
+from ecgfed_core.store.folder import flatten
+from ecgfed_plugins.commands.deploy import ledger, policy, provisioning, roster
+from ecgfed_plugins.commands.sweep.sweeping import plan_sweep
+from ecgfed_plugins.dataset.formats import ReadOptions, find_recordings, fingerprint, read_recording
 from ecgfed_plugins.dataset.layouts import read_layout
-from ecgfed_plugins.deployment import ledger, policy, provisioning, roster
-from ecgfed_plugins.experiments.grid import plan_sweep
 
 CATALOG = Catalog()
 PRIVATE_RUN = load_config("mitdb-dp1", catalog=CATALOG)
@@ -187,8 +187,10 @@ class Text(Target):
         ]
 
     def read(self, case: bytes) -> object:
-        hints = Hints(100, "mV", ["II"])
-        return read_recording(written("ecg.csv", case), hints, limit=100 if len(case) % 4 == 0 else None)
+        read_options = ReadOptions(100, "mV", ["II"])
+        return read_recording(
+            written("ecg.csv", case), read_options, limit=100 if len(case) % 4 == 0 else None
+        )
 
 
 class Header(Target):
@@ -206,7 +208,7 @@ class Header(Target):
 
     def read(self, case: bytes) -> object:
         header = written("rec.hea", case)
-        return find_recordings(Path()), fingerprint(header), read_recording(header, Hints(100, "mV"))
+        return find_recordings(Path()), fingerprint(header), read_recording(header, ReadOptions(100, "mV"))
 
 
 class Manifest(Target):

@@ -9,7 +9,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from benchmarks.commands import measure
-from ecgfed_core.storage import data_home
+from ecgfed_plugins.shared.files import data_home
 
 HALF_HOURS, SAMPLES = 48, 650_000
 

@@ -15,11 +15,12 @@ import numpy as np
 
 from ecgfed_core import run
 from ecgfed_core.api import Result
-from ecgfed_core.metrics import log_odds
-from ecgfed_core.metrics.intervals import RESAMPLES
+from ecgfed_core.config.tables import parse_overrides
+from ecgfed_core.data.predictions import Predictions
 from ecgfed_core.observer import Observer
-from ecgfed_core.predictions import PREDICTIONS, Predictions
-from ecgfed_core.tables import parse_overrides
+from ecgfed_core.store.folder import PREDICTIONS
+from ecgfed_plugins.shared.scores.intervals import RESAMPLES
+from ecgfed_plugins.shared.scores.tally import log_odds
 
 PUBLISHED_RECALL = 0.923
 PLAIN = {"aggregator": "fedavg", "loss": "weighted_ce", "operating_point": "none"}

@@ -16,14 +16,14 @@ import numpy as np
 
 from ecgfed_core import run
 from ecgfed_core.api import Result
+from ecgfed_core.config.tables import parse_overrides
 from ecgfed_core.data.pipeline import load_cohort
-from ecgfed_core.metrics import Tally
+from ecgfed_core.data.predictions import Predictions
 from ecgfed_core.observer import Observer
-from ecgfed_core.predictions import PREDICTIONS, Predictions
-from ecgfed_core.runfolder import RunFolder
-from ecgfed_core.tables import parse_overrides
+from ecgfed_core.store.folder import PREDICTIONS, RunFolder
+from ecgfed_plugins.commands.evaluate.evaluation import evaluate
 from ecgfed_plugins.dataset.mitdb import DS1, DS2
-from ecgfed_plugins.inference.evaluation import evaluate
+from ecgfed_plugins.shared.scores.tally import Tally
 
 WITHIN_DS1 = {"dataset.records": DS1.split(), "split.named": None, "split.folds": 5}
 DETECTED = {"dataset.records": DS2.split(), "segmenter": "qrs"}

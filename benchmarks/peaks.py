@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from scipy.signal import resample_poly
 
 from ecgfed_core.data.recording import Integers, Recording, Source
-from ecgfed_core.storage import data_home
 from ecgfed_plugins.dataset.mitdb import DS1, DS2, RECORDS, Mitdb
 from ecgfed_plugins.segmenter.hamilton import Hamilton
 from ecgfed_plugins.segmenter.qrs import Qrs
+from ecgfed_plugins.shared.files import data_home
 
 Detector = Callable[[Recording], Integers]
 Seconds = NDArray[np.float64]

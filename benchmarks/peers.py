@@ -20,7 +20,7 @@ from ecgfed_core import load_config
 from ecgfed_core.data.pipeline import load_cohort
 from ecgfed_core.data.split import deal_sites
 from ecgfed_core.observer import Observer
-from ecgfed_core.storage import data_home
+from ecgfed_plugins.shared.files import data_home
 
 SHARED = {
     "loss": "ce",

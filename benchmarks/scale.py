@@ -10,8 +10,8 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from benchmarks.commands import ECGFED, timed
-from ecgfed_core.storage import data_home
 from ecgfed_plugins.dataset.mitdb import RECORDS
+from ecgfed_plugins.shared.files import data_home
 
 COMMANDS = [
     "run quickstart --data data --set rounds=2 --set train.epochs=1 --set train.batch_size=128 --out run",

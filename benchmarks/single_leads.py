@@ -14,10 +14,10 @@ import numpy as np
 import wfdb
 
 from benchmarks.peaks import Case, Score, score
-from ecgfed_core.data.prepare import resample
 from ecgfed_core.data.recording import Recording
-from ecgfed_core.storage import data_home
 from ecgfed_plugins.segmenter.qrs import Qrs
+from ecgfed_plugins.shared.files import data_home
+from ecgfed_plugins.shared.signal.prepare import resample
 
 LEADS = ("I", "II", "III", "aVR", "aVL", "aVF", "V1", "V2", "V3", "V4", "V5", "V6")
 HALVES = {"tuning": slice(0, None, 2), "held-out": slice(1, None, 2), "all": slice(None)}

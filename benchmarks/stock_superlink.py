@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives import serialization
 
 from benchmarks.namespaces import hosts, on
 from benchmarks.parties import parties
-from ecgfed_plugins.deployment.provisioning import provision
+from ecgfed_plugins.commands.deploy.provisioning import provision
 
 PROJECT = """
 [project]

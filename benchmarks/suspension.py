@@ -16,9 +16,9 @@ from typing import Any
 from benchmarks import faults
 from benchmarks.varied_runs import FAMILIES, varied_run
 from ecgfed_core import load_config, run
+from ecgfed_core.config.runfile import RunSpec
+from ecgfed_core.config.tables import parse_overrides
 from ecgfed_core.observer import Observer
-from ecgfed_core.runfile import RunSpec
-from ecgfed_core.tables import parse_overrides
 
 SEEDS = range(5)
 # The rules were chosen on the varied runs of seeds under 2000.

@@ -25,7 +25,7 @@ from torch import Tensor, nn
 
 from benchmarks.plain_tcn import PlainTCN
 from ecgfed_plugins.model.networks.tcn import AttentionTCN
-from ecgfed_plugins.runtime.workers import KEEP_FREED_MEMORY
+from ecgfed_plugins.shared.workers import KEEP_FREED_MEMORY
 
 LEADS, SAMPLES, CLASSES = 1, 300, 5
 LEARNING_RATE = 0.001

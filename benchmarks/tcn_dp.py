@@ -29,11 +29,11 @@ from benchmarks.tcn import (
     race,
     training_step,
 )
-from ecgfed_core.contracts import Lesson, Plan
-from ecgfed_core.data.beats import Beats
+from ecgfed_core.contracts import LocalTraining, Plan
 from ecgfed_core.data.examples import Examples
 from ecgfed_plugins.model.networks.tcn import AttentionTCN
 from ecgfed_plugins.privacy.opacus import Opacus
+from ecgfed_plugins.shared.signal.beats import Beats
 
 CLIP_NORM, NOISE_MULTIPLIER = 1.0, 1.0
 
@@ -50,7 +50,7 @@ def ecgfed_step(bf16: bool, *, batch: int) -> Step:
     examples = Examples(Beats(signal, signal, signal, signal, plan.labels, everyone), everyone, ["signal"])
     loss = partial(F.cross_entropy, reduction="none")
     steps = guard.gradients(
-        Lesson(network, examples, loss, partial(precision, bf16), np.random.default_rng())
+        LocalTraining(network, examples, loss, partial(precision, bf16), np.random.default_rng())
     )
 
     def step(*_: Tensor) -> None:

@@ -15,12 +15,13 @@ from sklearn.ensemble import RandomForestClassifier
 from benchmarks.hospitals import figure
 from ecgfed_core import load_config, run
 from ecgfed_core.config import RunConfig
+from ecgfed_core.config.tables import parse_overrides
 from ecgfed_core.data.cohort import Cohort
 from ecgfed_core.data.pipeline import load_cohort
+from ecgfed_core.data.predictions import Predictions
 from ecgfed_core.data.split import deal_sites
 from ecgfed_core.observer import Observer
-from ecgfed_core.predictions import PREDICTIONS, Predictions
-from ecgfed_core.tables import parse_overrides
+from ecgfed_core.store.folder import PREDICTIONS
 
 RUN, HOSPITAL = "twelve-lead-resnet", "brugada_huca"
 VARIANTS: dict[str, dict[str, Any]] = {

@@ -5,19 +5,23 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ecgfed_core.catalog import Catalog
 from ecgfed_core.config import RunConfig
+from ecgfed_core.config.catalog import Catalog
+from ecgfed_core.config.runfile import RunSpec, load_config
 from ecgfed_core.console import showing_progress
 from ecgfed_core.contracts import Job, Plugin
+from ecgfed_core.contracts.federation import EVERYONE
 from ecgfed_core.data.pipeline import fingerprint_of
 from ecgfed_core.errors import EcgfedError
-from ecgfed_core.federation.memory import MEMORY, check_unchanged
+from ecgfed_core.federation.site_state import SITE_STATE, check_unchanged
 from ecgfed_core.observer import Observer
-from ecgfed_core.results import gather, pool_folds
-from ecgfed_core.runfile import RunSpec, load_config
-from ecgfed_core.runfolder import RunFolder, choose_folder
+from ecgfed_core.store.folder import RunFolder, choose_folder
+from ecgfed_core.store.results import gather, pool_folds
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,39 @@ class Result:
     folder: Path
     config: RunConfig
     metrics: dict[str, Any]
+
+    @property
+    def history(self) -> "pd.DataFrame":
+        """history.csv. Under cross-validation, that of every fold, with a `fold` column."""
+        import pandas as pd
+
+        def read(folder: Path) -> pd.DataFrame:
+            # A site may be called "007" or "NA".
+            return pd.read_csv(
+                RunFolder(folder).history, dtype={"site": str}, keep_default_na=False, na_values=""
+            )
+
+        folds = (RunFolder(self.folder).folds / str(n) for n in range(len(self.metrics.get("folds", ()))))
+        parts = [read(fold).assign(fold=number) for number, fold in enumerate(folds)]
+        return pd.concat(parts, ignore_index=True) if parts else read(self.folder)
+
+    @property
+    def scores(self) -> "pd.DataFrame":
+        """Test scores, indexed by site and by output. "all" stands for every site, and for every output."""
+        import pandas as pd
+
+        tests = {EVERYONE: self.metrics["test"]} | {
+            name: own["test"] for name, own in self.metrics["sites"].items()
+        }
+        rows = {
+            (site, output): {
+                key: value for key, value in row.items() if not isinstance(value, str | list | dict)
+            }
+            for site, test in tests.items()
+            for output, row in ({EVERYONE: test, **test.get("per_class", {})} if test else {}).items()
+        }
+        table = pd.DataFrame.from_dict(rows, orient="index", dtype=float).rename_axis(["site", "output"])
+        return table.drop(columns="intervals", errors="ignore")
 
 
 def run(
@@ -59,9 +96,9 @@ def carry_out(
     if config.init_from and not resume:
         RunFolder(Path(config.init_from)).finished_model()
     with nullcontext(observer) if observer else showing_progress() as watcher:
-        job = Job(config, folder, watcher)
+        job = Job(config, folder, watcher, on_round=catalog.round_finished)
         _complete(job, resume)
-        announce(job, catalog)
+        catalog.run_finished(job)
     return Result(folder.path, config, folder.read_metrics())
 
 
@@ -80,16 +117,6 @@ def check_extra(user: str, extras: Mapping[str, str]) -> None:
         )
 
 
-def announce(job: Job, catalog: Catalog) -> None:
-    """Fire `run_finished`."""
-    for hook in catalog.on_finish:
-        try:
-            hook(job=job)
-        except Exception as error:
-            package = hook.get_hookimpls()[0].plugin_name
-            job.observer.note(f"The run is saved, but {package} then failed: {type(error).__name__}: {error}")
-
-
 def _mend(job: Job) -> bool:
     from ecgfed_core.federation.mending import mend  # It brings in PyTorch.
 
@@ -105,7 +132,7 @@ def _complete(job: Job, resume: bool) -> None:
                     f"{folder.path} was trained before its plugin file changed. Choose another --out."
                 )
             job.observer.note("A plugin file has changed, so this run's rounds are of two versions of it.")
-        if any(folder.path.rglob(MEMORY)):
+        if any(folder.path.rglob(SITE_STATE)):
             check_unchanged(folder, fingerprint_of(config.dataset.sources(job.observer)))
         whole = not (resume and _mend(job)) and folder.metrics.exists()
         if whole and all(site["test"] for site in folder.read_metrics()["sites"].values()):
@@ -115,7 +142,7 @@ def _complete(job: Job, resume: bool) -> None:
             for number, fold in enumerate(folds):
                 job.observer.progress("Folds", number, len(folds))
                 single = config.model_copy(update={"split": split.model_copy(update={"fold": number})})
-                _complete(Job(single, fold, job.observer), resume=True)
+                _complete(Job(single, fold, job.observer, on_round=job.on_round), resume=True)
             job.observer.progress("Folds", len(folds), len(folds))
             pool_folds(folder, folds, config)
             return
@@ -124,4 +151,4 @@ def _complete(job: Job, resume: bool) -> None:
             from ecgfed_core.federation.apps import serve
 
             serve(job, fleet)
-        gather(folder, config.shape)
+        gather(folder, config, config.shape)

@@ -3,7 +3,8 @@
 Its implementation calls `register` with each plugin class that it brings, and imports nothing heavy.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import pluggy
 
@@ -11,6 +12,11 @@ from ecgfed_core import contracts
 
 hookspec = pluggy.HookspecMarker("ecgfed")
 hookimpl = pluggy.HookimplMarker("ecgfed")
+
+
+@hookspec
+def register_tasks(register: Callable[[type[contracts.Task]], None]) -> None:
+    """What is learnt: examples, targets, scores and answers."""
 
 
 @hookspec
@@ -54,6 +60,11 @@ def register_aggregators(register: Callable[[type[contracts.Aggregator]], None])
 
 
 @hookspec
+def register_suspensions(register: Callable[[type[contracts.Suspension]], None]) -> None:
+    """When a site's updates are set aside."""
+
+
+@hookspec
 def register_transports(register: Callable[[type[contracts.Transport]], None]) -> None:
     """What crosses the wire."""
 
@@ -71,6 +82,15 @@ def register_runtimes(register: Callable[[type[contracts.Runtime]], None]) -> No
 @hookspec
 def register_commands(register: Callable[[Callable[..., None]], None]) -> None:
     """Further CLI commands: functions in Typer's style, each named as its command is."""
+
+
+@hookspec
+def round_finished(job: contracts.Job, number: int, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Fires at the server once a round is saved and its model is scored, which is during the next round.
+
+    `rows` are that round's lines of history.csv. Under cross-validation, `job` is the fold's. An exception
+    is shown to the user, and does not fail the run.
+    """
 
 
 @hookspec

@@ -12,10 +12,8 @@ class Observer:
     def progress(self, task: str, done: float, total: float) -> None:
         """How far a task outside the rounds has come."""
 
-    def round_started(
-        self, number: int, rounds: int, sizes: Mapping[str, int], accuracy: float | None
-    ) -> None:
-        """`sizes` holds the sites that train now; `accuracy` is the latest balanced one on validation."""
+    def round_started(self, number: int, rounds: int, sizes: Mapping[str, int], latest: str | None) -> None:
+        """`sizes` holds the sites that train now; `latest` is the last score on validation, in words."""
 
     def site_progress(self, site: str, fraction: float) -> None:
         """How much of its training in this round a site has done. May come from another thread."""

@@ -24,13 +24,8 @@ FORMULA_OPENERS = tuple("=+-@\t\r")
 Arrays = dict[str, NDArray[Any]]
 
 
-def data_home() -> Path:
-    """The folder that holds public datasets."""
-    return Path(os.environ.get("ECGFED_DATA") or platformdirs.user_cache_path("ecgfed") / "data").expanduser()
-
-
 def cache_home() -> Path:
-    """The folder that holds cached beats."""
+    """The folder that holds cached examples."""
     return (
         Path(os.environ.get("ECGFED_CACHE") or platformdirs.user_cache_path("ecgfed")).expanduser() / "beats"
     )
@@ -88,14 +83,6 @@ def _sync_folder(folder: Path) -> None:
 def write_file(path: Path, content: bytes) -> None:
     with replacing(path) as file:
         file.write(content)
-
-
-def check_replaceable(path: Path, opening: bytes, kind: str) -> None:
-    """An output may replace an earlier one of its kind, known by how it opens, and no other file."""
-    if path.exists() and path.stat().st_size:
-        with path.open("rb") as file:
-            if file.read(len(opening)) != opening:
-                raise EcgfedError(f"{path} exists and is not {kind}. Choose another --out.")
 
 
 def write_json(path: Path, value: object) -> None:

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from ecgfed_core import hookimpl, run
-from ecgfed_core.catalog import CONTRACTS, HOOKS
+from ecgfed_core.config.catalog import CONTRACTS, HOOKS
 from ecgfed_core.federation.server import Server
 from ecgfed_core.observer import Observer
 from ecgfed_core.storage import load_arrays

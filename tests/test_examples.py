@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from ecgfed_core import Catalog, load_config
-from ecgfed_plugins.experiments.grid import plan_sweep
+from ecgfed_plugins.commands.sweep.sweeping import plan_sweep
 from tests.support import TINY, history, train
 
 ROOT = Path(__file__).parents[1]

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from ecgfed_core.catalog import Catalog
 from ecgfed_core.cli.commands import usable_commands
+from ecgfed_core.config.catalog import Catalog
 from ecgfed_core.console import terminal
 from ecgfed_core.errors import EcgfedError
 

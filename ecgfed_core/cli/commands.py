@@ -14,15 +14,16 @@ from rich.padding import Padding
 from rich.table import Table
 
 from ecgfed_core import api
-from ecgfed_core.catalog import CONTRACTS, Catalog
 from ecgfed_core.cli.options import Data, Out, Overrides, Run
-from ecgfed_core.console import print_result, stopping, terminal
+from ecgfed_core.cli.printing import print_result
+from ecgfed_core.config.catalog import CONTRACTS, Catalog
+from ecgfed_core.config.plugin_files import describe_failure
+from ecgfed_core.config.registry import Registry
+from ecgfed_core.config.tables import parse_overrides
+from ecgfed_core.config.validation import option_fields
+from ecgfed_core.console import stopping, terminal
 from ecgfed_core.errors import EcgfedError, did_you_mean
-from ecgfed_core.plugin_files import describe_failure
-from ecgfed_core.runfile import Registry, use_plugin_file
 from ecgfed_core.storage import cache_home
-from ecgfed_core.tables import parse_overrides
-from ecgfed_core.validation import option_fields
 
 
 def run(
@@ -35,7 +36,7 @@ def run(
     """Train a run and write its folder."""
     with stopping("To continue, repeat the command with --resume."):
         result = api.run(spec, data=data, overrides=parse_overrides(overrides or []), out=out, resume=resume)
-    print_result(result.metrics, result.folder)
+    print_result(result)
 
 
 def runs() -> None:
@@ -60,7 +61,7 @@ def plugins(
     catalog, console = Catalog(), terminal()
     usable_commands(catalog)
     if file:
-        use_plugin_file(file.absolute(), catalog)
+        catalog.use_file(file.absolute())
     for point in [hook] if hook else CONTRACTS:
         console.print(point, style="bold underline")
         for plugin in catalog.every(point):
@@ -93,13 +94,15 @@ def _default(field: FieldInfo) -> str | None:
     return "" if value is None else f" = {json.dumps(value, default=str)}"
 
 
-def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete the cached beats.")] = False) -> None:
-    """Show or clear the cache of beats."""
+def cache(
+    clear: Annotated[bool, typer.Option("--clear", help="Delete the cached examples.")] = False,
+) -> None:
+    """Show or clear the cache of examples."""
     home = cache_home()
     megabytes = sum(path.stat().st_size for path in home.rglob("*") if path.is_file()) / 1e6
     if clear and home.exists():
         shutil.rmtree(home)
-    terminal().print(f"{'Deleted' if clear else 'There are'} {megabytes:.0f} MB of beats in {home}")
+    terminal().print(f"{'Deleted' if clear else 'There are'} {megabytes:.0f} MB of examples in {home}")
 
 
 def usable_commands(catalog: Catalog) -> list[Callable[..., None]]:

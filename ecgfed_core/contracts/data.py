@@ -1,4 +1,4 @@
-"""Contracts on the way from recordings to a site's beats."""
+"""Contracts on the way from recordings to a site's examples."""
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -27,6 +27,8 @@ class Dataset(Plugin):
     simulated: ClassVar[bool] = False
     # The options that choose among records. In a deployment only a site may set them.
     record_filters: ClassVar[tuple[str, ...]] = ()
+    # `--data PATH` considers it only for tasks with these kinds of target, if any are named.
+    only_for: ClassVar[tuple[str, ...]] = ()
 
     @abstractmethod
     def classes(self) -> tuple[str, ...]:
@@ -58,10 +60,6 @@ class Dataset(Plugin):
     def is_simulated(self) -> bool:
         return self.simulated
 
-    def members(self) -> "list[Dataset]":
-        """The datasets that this one is made of."""
-        return [self]
-
     def named_splits(self) -> Mapping[str, NamedSplit]:
         return {}
 
@@ -90,7 +88,7 @@ class Segmenter(Plugin):
 
     @abstractmethod
     def find(self, recording: Recording) -> Integers:
-        """The R peaks, in rising order. The core cuts the windows, and gives each its rhythm and label.
+        """The R peaks, in rising order. The task cuts the beats, and gives each its rhythm and label.
 
         The recording is unfiltered and finite, and holds every usable lead, the run's own first.
         """
@@ -117,5 +115,5 @@ class Partitioner(Plugin):
     def deal(self, counts: Integers, origins: Sequence[str], rng: np.random.Generator) -> Integers:
         """An index into `site_names` for each unit: a whole patient, or a beat under a split by beat.
 
-        `counts` is (units, classes), with at least as many units as sites. No site may stay empty.
+        `counts` has a row of the task's counts for each unit, with at least as many units as sites. No site may stay empty.
         """

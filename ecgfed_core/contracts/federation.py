@@ -8,13 +8,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from ecgfed_core.contracts.plugin import Options, Plugin
+from ecgfed_core.contracts.plugin import Plugin
 from ecgfed_core.data.recording import Floats
 from ecgfed_core.observer import Observer
 
@@ -23,26 +23,22 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from ecgfed_core.config import RunConfig
-    from ecgfed_core.runfolder import RunFolder
+    from ecgfed_core.store.folder import RunFolder
 
 # No site may take either name.
 SERVER, EVERYONE = "server", "all"
 
 
-class Suspension(Options):
-    enabled: bool = Field(True, description="Set aside the updates of sites whose data looks broken.")
-    jump: float = Field(2.0, gt=1, description="The growth of a site's loss in one round that is a jump.")
-    patience: int = Field(3, ge=1, description="Abnormal rounds running that suspend a site.")
-    skill: float = Field(0.35, gt=0, lt=1, description="Abnormal is under this share of its peers' skill.")
-
-
 class Aggregator(Plugin):
-    """The defaults are a mean of the updates, weighted by site size and added to the model."""
+    """The defaults are a mean of the updates, weighted by site size and added to the model.
+
+    It has five jobs: choose, weight, regularise, combine and step. A run may list several aggregators, and
+    each job is then done by the one that defines it.
+    """
 
     hook_point = "aggregator"
 
     fraction: float = Field(1.0, gt=0, le=1, description="Share of the sites drawn to train each round.")
-    suspension: Suspension = Field(default_factory=Suspension, description="When a site is set aside.")
 
     def select(self, sites: Sequence[str], rng: np.random.Generator) -> list[str]:
         """At the server: which of the sites in good standing train this round."""
@@ -56,7 +52,7 @@ class Aggregator(Plugin):
         return size
 
     def site_weight(self, size: int, own_counts: Sequence[float], class_counts: Sequence[float]) -> float:
-        """What the server calls, with the class counts that the site released, and all sites' sum."""
+        """What the server calls, with the task's counts as the site released them, and all sites' sum."""
         return self.weight(size)
 
     def regulariser(self, parameters: Sequence[Tensor]) -> Callable[[], None]:
@@ -163,6 +159,7 @@ class Job:
     folder: RunFolder
     observer: Observer
     started: float = field(default_factory=time.monotonic)
+    on_round: Callable[[Job, int, Sequence[Mapping[str, Any]]], None] = lambda job, number, rows: None
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+from pydantic import Field
 
 from ecgfed_core.contracts.plugin import Options, Plugin
 from ecgfed_core.data.recording import Unit
@@ -12,30 +14,42 @@ from ecgfed_core.data.recording import Unit
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-# signal:   (batch, leads, samples), the beat in millivolts
-# rr:       (batch, 2), seconds since the previous beat and until the next
-# rr_means: (batch, 3), the mean interval over 10 beats, over 100, and over the record
-# pattern:  (batch, 4), the interval before the previous beat, and the 80th percentile of the 65 around;
-#           then how well those repeat, and the first lead's P waves, each at most 1
-# template: (batch, leads, samples), the record's median beat
-Input = Literal["signal", "rr", "rr_means", "pattern", "template"]
+# The name of one of the inputs that the run's task offers.
+Input = str
 LossFunction = Callable[["Tensor", "Tensor"], "Tensor"]
 
 
 class Shape(Options):
-    """What a network takes and gives. Every site of a run must have the same."""
+    """What a network takes and gives. Every site of a run must have the same.
+
+    `classes` names the outputs. An example is `samples` long, and `peak` is where its task aligns it.
+    `unit` is what targets belong to, and so what is scored.
+    """
 
     classes: list[str]
     leads: list[str]
     rate: float
     samples: int
-    peak: int
+    peak: int = 0
     unit: Unit = "beat"
+    example: str = "beat"
+    sizes: dict[str, list[int]] = Field({})
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes)
 
     def size_of(self, name: Input) -> tuple[int, ...]:
         """The shape of one example's input."""
-        window = (len(self.leads), self.samples)
-        return {"signal": window, "template": window, "rr": (2,), "rr_means": (3,), "pattern": (4,)}[name]
+        return (len(self.leads), self.samples) if name == "signal" else tuple(self.sizes[name])
+
+    def differences(self, other: Shape) -> list[tuple[str, object, object]]:
+        """Each key with its value here and there. Sizes follow from the rest."""
+        return [
+            (key, own, theirs)
+            for key, own in self
+            if key != "sizes" and own != (theirs := getattr(other, key))
+        ]
 
 
 class FeatureMap(NamedTuple):
@@ -59,10 +73,10 @@ class Model(Plugin):
 
     @abstractmethod
     def build(self, shape: Shape) -> nn.Module:
-        """A network from `inputs` to (batch, classes) logits, drawing randomness from PyTorch alone.
+        """A network from `inputs` to (batch, shape.outputs) values, such as logits, drawing randomness from PyTorch alone.
 
         If the model offers `ATTENTION`, the network's `attention` takes the same inputs and gives
-        (batch, samples) or (batch, leads, samples) weights that sum to one for each beat.
+        (batch, samples) or (batch, leads, samples) weights that sum to one for each example.
         If it offers `FEATURE_MAP`, its `feature_map` takes them too and gives a `FeatureMap`.
         docs/privacy.md names two ways to speed up DP-SGD.
         """
@@ -78,11 +92,14 @@ class Model(Plugin):
 class Loss(Plugin):
     hook_point = "loss"
 
+    # The kind of target that it takes, as a task names it.
+    targets: ClassVar[str] = "class"
+
     @abstractmethod
     def build(self, class_counts: Tensor) -> LossFunction:
-        """A function from logits and labels to one loss per example, each blind to the others.
+        """A function from outputs and targets to one loss per example, each blind to the others.
 
-        `class_counts` is the sum of what the sites released. It may hold zeros, and noise.
+        `class_counts` is the sum of the task's counts, as the sites released them. It may hold zeros, and noise.
         """
 
     def build_at_site(self, class_counts: Tensor, own_counts: Tensor) -> LossFunction:
@@ -95,4 +112,4 @@ class Explainer(Plugin):
 
     @abstractmethod
     def explain(self, network: nn.Module, inputs: Sequence[Tensor], targets: Tensor) -> Tensor:
-        """Weights shaped like the signal: never negative, and summing to one for each beat."""
+        """Weights shaped like the signal: never negative, and summing to one for each example."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -65,10 +65,14 @@ class Plugin(Options):
         """What the user must be told with every result of the run."""
         return ()
 
+    def members(self) -> Sequence[Self]:
+        """The plugins that this one is made of, where a run file lists several."""
+        return [self]
+
     @property
     def title(self) -> str:
         return f"{self.hook_point} '{self.name}'"
 
     def table(self) -> dict[str, Any]:
         """The plugin as a run file would spell it."""
-        return {"name": self.name, **self.model_dump(exclude_none=True)}
+        return {"name": self.name, **self.model_dump(exclude_none=True, by_alias=True)}

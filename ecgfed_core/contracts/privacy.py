@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ecgfed_core.contracts.plugin import Options, Plugin
 from ecgfed_core.data.recording import Integers
@@ -25,27 +26,31 @@ PrivacyUnit = Literal["patient", "record", "beat"]
 
 @dataclass(frozen=True)
 class Plan:
-    """A site's training beats, and the most training that the run will ask of it."""
+    """A site's training examples, and the most training that the run will ask of it.
 
-    labels: Integers
+    `labels` are their targets, and `counts` has the task's row of `classes` counts for each.
+    """
+
+    labels: NDArray[Any]
     patients: Integers
     classes: int
     rounds: int
     epochs: int
     batch_size: int
     seed: int
-    # Each beat's record. Without it, each patient has one.
-    records: Integers | None = None
+    records: Integers
+    counts: Integers
+    example: str
 
     def owners(self, unit: PrivacyUnit) -> Integers:
-        """A number for each beat, shared by the beats of one unit."""
-        if unit == "beat":
+        """A number for each example, shared by the examples of one unit."""
+        if unit == self.example:
             return np.arange(len(self.labels))
-        return self.records if unit == "record" and self.records is not None else self.patients
+        return self.records if unit == "record" else self.patients
 
 
 @dataclass(frozen=True)
-class Lesson:
+class LocalTraining:
     """One round of training. `rng` follows from the run's seed, which the server knows."""
 
     network: nn.Module
@@ -53,6 +58,10 @@ class Lesson:
     loss: LossFunction
     autocast: Callable[[], AbstractContextManager[Any]]
     rng: np.random.Generator
+
+
+# The name that plugins written for version 0.1 import.
+Lesson = LocalTraining
 
 
 @dataclass(frozen=True)
@@ -88,19 +97,19 @@ class Promise(Options):
 class Guard(ABC):
     """Stands between one site's training data and whatever leaves the site."""
 
-    # Where false, the site's health is measured on its validation beats instead.
+    # Where false, the site's health is measured on its validation patients instead.
     releases_training_statistics: bool
 
     @abstractmethod
-    def size(self) -> tuple[int, PrivacyUnit]:
+    def size(self) -> tuple[int, str]:
         """The site's size or a private estimate, which weights its updates, and what it counts."""
 
     @abstractmethod
     def class_counts(self) -> list[float]:
-        """Training beats by class, or a private estimate. Asked once in a run."""
+        """The sums of the plan's `counts`, or a private estimate. Asked once in a run."""
 
     @abstractmethod
-    def gradients(self, lesson: Lesson) -> Iterator[Step]:
+    def gradients(self, training: LocalTraining) -> Iterator[Step]:
         """Fill the network's `.grad` for each step of one round; the caller steps between yields."""
 
     def exhausted(self) -> bool:
@@ -118,8 +127,8 @@ class Privacy(Plugin):
         """None if training is not differentially private."""
         return None
 
-    def cost(self, ledger: dict[str, Any]) -> Promise | None:
-        """What a deployed site is charged if the run ends with this ledger, at most the promise.
+    def cost(self, state: dict[str, Any]) -> Promise | None:
+        """What a deployed site is charged if the run ends with this state, at most the promise.
 
         The server chooses when a run ends, having seen all that came before, and this must hold even so.
         """
@@ -130,8 +139,8 @@ class Privacy(Plugin):
         return ()
 
     @abstractmethod
-    def guard(self, plan: Plan, ledger: dict[str, Any]) -> Guard:
-        """A guard that keeps all its state as JSON values in `ledger`, which starts empty.
+    def guard(self, plan: Plan, state: dict[str, Any]) -> Guard:
+        """A guard that keeps all its state as JSON values in `state`, which starts empty.
 
-        The site writes the ledger to disk before anything that the guard computed leaves.
+        The site writes the state to disk before anything that the guard computed leaves.
         """

@@ -1,20 +1,22 @@
-"""All the labelled beats of a dataset, held on disk so that any number of processes can share them."""
+"""All the examples of a dataset, held on disk so that any number of processes can share them."""
 
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ecgfed_core.contracts import Shape
-from ecgfed_core.data.beats import Beats
-from ecgfed_core.data.recording import UNLABELLED, Floats, Integers, Source
+from ecgfed_core.contracts import RecordExamples, Shape
+from ecgfed_core.data.recording import Floats, Integers, Source
 from ecgfed_core.errors import EcgfedError, UnusableRecordError
 from ecgfed_core.storage import load_arrays, replacing, save_arrays
 
-SIGNAL, INDEX = "signal.f32", "index.safetensors"
+INDEX = "index.safetensors"
+_OF_RECORD = "input "
 
 
 class Remark(NamedTuple):
@@ -30,19 +32,17 @@ class Remark(NamedTuple):
         return cls(record, True, error.reason, error.detail)
 
 
-@dataclass(frozen=True)
-class Entry:
-    """A record on its way into a cohort. `likeness` is equal for records that hold the same signal."""
+class KeptRecord(NamedTuple):
+    """A record on its way into a cohort. `signature` is equal for records that hold the same signal."""
 
     source: Source
-    beats: Beats
-    missed: Integers
-    likeness: str
+    examples: RecordExamples
+    signature: str
 
 
 @dataclass(frozen=True)
 class Cohort:
-    """Arrays have a row per beat; `templates`, `missed` (by class) and `record_*` have one per record."""
+    """Arrays have a row for each example; `missed` and `record_*` have one for each record."""
 
     folder: Path
     shape: Shape
@@ -51,70 +51,80 @@ class Cohort:
     record_names: list[str]
     record_patients: list[str]
     record_sites: list[str]
-    record_likenesses: list[str]
-    templates: Floats
+    record_signatures: list[str]
+    record_inputs: dict[str, Floats]
     missed: Integers
-    signal: Floats
-    rr: Floats
-    rr_means: Floats
-    pattern: Floats
-    labels: Integers
+    inputs: dict[str, Floats]
+    targets: NDArray[Any]
+    labelled: NDArray[np.bool_]
     samples: Integers
     records: Integers
 
     @cached_property
     def patients(self) -> Integers:
-        """Each beat's patient, as a number."""
+        """Each example's patient, as a number."""
         return np.unique(self.record_patients, return_inverse=True)[1].astype(np.int64)[self.records]
 
     @classmethod
     def open(cls, folder: Path) -> "Cohort":
         arrays, facts = load_arrays(folder / INDEX)
-        shape = Shape(**facts.pop("shape"))
-        size = (len(arrays["labels"]), len(shape.leads), shape.samples)
-        if (folder / SIGNAL).stat().st_size != 4 * np.prod(size):
-            raise EcgfedError(f"{folder / SIGNAL} is damaged. Run `ecgfed cache --clear`.")
-        signal = np.asarray(np.memmap(folder / SIGNAL, np.float32, "r", shape=size))
-        facts.update(arrays, remarks=[Remark(*remark) for remark in facts["remarks"]])
-        return cls(folder, shape, signal=signal, **facts)
+        inputs = {}
+        for number, (name, size) in enumerate(facts["inputs"].items()):
+            path, shape = folder / f"{number}.f32", (len(arrays["targets"]), *size)
+            if path.stat().st_size != 4 * np.prod(shape):
+                raise EcgfedError(f"{path} is damaged. Run `ecgfed cache --clear`.")
+            inputs[name] = np.asarray(np.memmap(path, np.float32, "r", shape=shape))
+        shared = {key.removeprefix(_OF_RECORD): arrays.pop(key) for key in [*arrays] if _OF_RECORD in key}
+        facts.update(arrays, inputs=inputs, record_inputs=shared, shape=Shape(**facts["shape"]))
+        return cls(folder, **facts | {"remarks": [Remark(*remark) for remark in facts["remarks"]]})
 
 
 def write_cohort(
     folder: Path,
     shape: Shape,
-    entries: Iterable[Entry],
+    kept: Iterable[KeptRecord],
     fingerprint: str,
     remarks: list[Remark],
     patient_of: Callable[[Source], str] = lambda source: source.patient,
 ) -> None:
     """Store recordings one at a time, so that memory does not grow with the dataset's signals.
 
-    `entries` must yield at least once, and may add to `remarks`; `patient_of` is asked after the last. The
+    `kept` must yield at least once, and may add to `remarks`; `patient_of` is asked after the last. The
     index is written last: it marks the cohort as whole.
     """
-    sources, likenesses, rows = [], [], []
-    with replacing(folder / SIGNAL) as file:
-        for number, entry in enumerate(entries):
-            beats = entry.beats.only(entry.beats.labels != UNLABELLED)
-            file.write(np.ascontiguousarray(beats.signal, np.float32).data)
-            sources.append(entry.source)
-            likenesses.append(entry.likeness)
-            row: dict[str, Any] = {
-                name: getattr(beats, name) for name in ("rr", "rr_means", "pattern", "labels", "samples")
-            }
-            row["records"] = np.full(len(beats.labels), number)
-            row["templates"] = entry.beats.templates
-            row["missed"] = np.bincount(entry.missed, minlength=len(shape.classes))[None]
-            rows.append(row)
+    sources, signatures, rows = [], [], []
+    files, sizes = dict[str, IO[bytes]](), dict[str, tuple[int, ...]]()
+    with ExitStack() as stack:
+        for number, (source, examples, signature) in enumerate(kept):
+            for name, array in examples.inputs.items():
+                if name not in files:
+                    files[name] = stack.enter_context(replacing(folder / f"{len(files)}.f32"))
+                sizes[name] = array.shape[1:]
+                files[name].write(np.ascontiguousarray(array, np.float32).data)
+            sources.append(source)
+            signatures.append(signature)
+            rows.append(_index_rows(examples, number, shape))
     facts = {
         "shape": shape.model_dump(),
         "fingerprint": fingerprint,
         "remarks": remarks,
+        "inputs": sizes,
         "record_names": [source.name for source in sources],
         "record_patients": list(map(patient_of, sources)),
-        "record_likenesses": likenesses,
+        "record_signatures": signatures,
         "record_sites": [source.site for source in sources],
     }
     save_arrays(
         folder / INDEX, {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}, facts
     )
+
+
+def _index_rows(examples: RecordExamples, record: int, shape: Shape) -> dict[str, Any]:
+    count, missed = len(examples.samples), examples.missed
+    return {
+        "targets": examples.targets,
+        "labelled": np.ones(count, bool) if examples.unlabelled is None else ~examples.unlabelled,
+        "samples": examples.samples,
+        "records": np.full(count, record),
+        "missed": (np.zeros(shape.outputs, np.int64) if missed is None else missed)[None],
+    } | {_OF_RECORD + name: np.float32(array)[None] for name, array in examples.record_inputs.items()}

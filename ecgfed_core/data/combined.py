@@ -1,14 +1,12 @@
 """Several datasets as one."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, Self
 
 from ecgfed_core.contracts import Capability, Dataset
-from ecgfed_core.data.recording import UNLABELLED, Recording, Source, Unit
+from ecgfed_core.data.recording import Recording, Source, Unit
 from ecgfed_core.observer import Observer
 
 if TYPE_CHECKING:
@@ -43,16 +41,12 @@ class Combined(Dataset):
         return self.parts
 
     def offers(self) -> Collection[Capability]:
-        return set.intersection(*(set(part.offers()) for part in self.parts))
+        return {capability for part in self.parts for capability in part.offers()}
 
-    def needs(self) -> Mapping[Capability, str]:
-        return {need: way_out for part in self.parts for need, way_out in part.needs().items()}
-
-    def notes(self, config: "RunConfig") -> Iterable[str]:
-        return dict.fromkeys(note for part in self.parts for note in part.notes(config))
+    def settled(self, config: "RunConfig") -> Self:
+        return type(self)(parts=[part.settled(config) for part in self.parts])
 
     def problems(self, config: "RunConfig") -> Iterable[str]:
-        yield from (problem for part in self.parts for problem in part.problems(config))
         if len({part.unit() for part in self.parts}) > 1:
             units = ", ".join(f"{name} labels {part.unit()}s" for name, part in self._named.items())
             yield f"{units}. Combine only datasets that label the same thing."
@@ -87,15 +81,4 @@ class Combined(Dataset):
         own = (text[len(name) + 1 :] for text in (source.name, source.patient, source.site))
         part = self._named[name]
         recording = part.read(Source(next(own), next(own), source.fingerprint, next(own)))
-        return relabel(recording, part.classes(), self.classes())
-
-
-def relabel(recording: Recording, own: Iterable[str], classes: tuple[str, ...]) -> Recording:
-    """Labels as indices into `classes`, matched in any case. One that is not there becomes `UNLABELLED`."""
-    places = {name.casefold(): place for place, name in enumerate(classes)}
-    # UNLABELLED is -1, so it finds itself at the end.
-    table = np.array([*(places.get(name.casefold(), UNLABELLED) for name in own), UNLABELLED])
-    marks = recording.annotations and replace(
-        recording.annotations, labels=table[recording.annotations.labels]
-    )
-    return replace(recording, annotations=marks, label=int(table[recording.label]))
+        return replace(recording, classes=part.classes())

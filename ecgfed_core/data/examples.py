@@ -1,31 +1,38 @@
-"""Beats as tensors, ready for a network."""
+"""Examples as tensors, ready for a network."""
 
-import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ecgfed_core.contracts import Input
-from ecgfed_core.data.beats import Beats
+from ecgfed_core.contracts import RecordExamples
 from ecgfed_core.data.cohort import Cohort
 from ecgfed_core.data.recording import Integers
 
 
 class Examples:
-    """Some rows of a cohort on a device, holding only the inputs that the model declared."""
+    """Some rows of a cohort or of one recording, on a device. `labels` holds their targets."""
 
     def __init__(
-        self, cohort: Cohort | Beats, rows: Integers | slice, inputs: Sequence[Input], device: str = "cpu"
+        self,
+        source: Cohort | RecordExamples,
+        rows: Integers | slice,
+        inputs: Sequence[str],
+        device: str = "cpu",
     ) -> None:
-        self.labels = torch.from_numpy(cohort.labels[rows]).to(device)
-        self.samples = math.prod(cohort.signal.shape[1:])
-        # A template is stored once for its record, and looked up through this.
-        self._records = torch.from_numpy(cohort.records[rows]).to(device)
+        if isinstance(source, Cohort):
+            records, shared = source.records[rows], source.record_inputs
+        else:
+            records = np.zeros_like(source.samples[rows])
+            shared = {name: array[None] for name, array in source.record_inputs.items()}
+        self.labels = torch.tensor(records if source.targets is None else source.targets[rows], device=device)
+        self._records, self._shared = torch.tensor(records, device=device), shared.keys()
         arrays = {
-            name: cohort.templates if name == "template" else getattr(cohort, name)[rows] for name in inputs
+            name: np.array(shared[name]) if name in shared else source.inputs[name][rows] for name in inputs
         }
         self._tensors = {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
+        self.values_each = max(tensor.shape[1:].numel() for tensor in self._tensors.values())
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -33,7 +40,7 @@ class Examples:
     def inputs(self, index: Tensor) -> list[Tensor]:
         """The arguments of the network's `forward` for these examples."""
         return [
-            tensor.index_select(0, self._records[index] if name == "template" else index)
+            tensor.index_select(0, self._records[index] if name in self._shared else index)
             for name, tensor in self._tensors.items()
         ]
 

@@ -1,4 +1,4 @@
-"""Dataset, filter and segmenter in a row, cached by everything that can change their result."""
+"""A dataset turned into examples by the task, cached by everything that can change their result."""
 
 import hashlib
 import json
@@ -6,15 +6,17 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import astuple
+from functools import cache
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 
 from ecgfed_core.config import RunConfig
 from ecgfed_core.data.cache import clear_abandoned, writing
-from ecgfed_core.data.cohort import INDEX, Cohort, Entry, Remark, write_cohort
+from ecgfed_core.data.cohort import INDEX, Cohort, KeptRecord, Remark, write_cohort
 from ecgfed_core.data.recording import Source
-from ecgfed_core.data.screening import Screening, contradiction
+from ecgfed_core.data.screening import Screening
 from ecgfed_core.errors import EcgfedError
 from ecgfed_core.observer import Observer
 from ecgfed_core.storage import cache_home, file_digest
@@ -23,24 +25,25 @@ NAMES_IN_A_NOTE = 8
 
 
 def load_cohort(config: RunConfig, observer: Observer, *, trained: bool = False) -> Cohort:
-    """The run's beats, from the cache if they are there.
+    """The run's examples, from the cache if they are there.
 
     Labels that contradict each other are refused, unless the run is already `trained` on them.
     """
     sources, shape = config.dataset.sources(observer), config.shape
     fingerprint = fingerprint_of(sources)
-    steps = (*config.dataset.members(), config.filter, config.segmenter)
-    recipe = [*((step.table(), _code_digest(type(step))) for step in steps), config.label_map]
+    steps = (*config.dataset.members(), config.filter, config.segmenter, config.task)
+    recipe = [config.model.inputs(), *((step.table(), _code_digest(type(step))) for step in steps)]
     folder = cache_home() / _digest([_code_digest(Cohort), fingerprint, shape.model_dump(), recipe])[:32]
     clear_abandoned(cache_home())
+    screening = Screening(config)
     if not (folder / INDEX).exists():
         with writing(folder):
             if not (folder / INDEX).exists():
-                screening, remarks = Screening(config), list[Remark]()
-                entries = _entries(screening, sources, remarks, observer)
-                write_cohort(folder, shape, entries, fingerprint, remarks, screening.patient_of)
+                remarks = list[Remark]()
+                kept = _kept(screening, sources, remarks, observer)
+                write_cohort(folder, shape, kept, fingerprint, remarks, screening.patient_of)
     cohort = Cohort.open(folder)
-    if not trained and (problem := contradiction(cohort.remarks)):
+    if not trained and (problem := screening.contradiction(cohort.remarks)):
         raise EcgfedError(f"{config.dataset.title}: {problem}")
     for note in summarise_remarks(cohort.remarks):
         observer.note(note)
@@ -51,24 +54,24 @@ def fingerprint_of(sources: Iterable[Source]) -> str:
     return _digest([astuple(source) for source in sources])
 
 
-def _entries(
+def _kept(
     screening: Screening, sources: list[Source], remarks: list[Remark], observer: Observer
-) -> Iterator[Entry]:
+) -> Iterator[KeptRecord]:
     config, kept = screening.config, 0
     for done, source in enumerate(sources):
-        observer.progress("Cutting beats", done, len(sources))
+        observer.progress("Reading records", done, len(sources))
         record = screening.screen(source)
         remarks += record.remarks
-        if record.prepared:
+        if record.examples:
             kept += 1
-            yield Entry(source, record.prepared.beats, record.prepared.missed, record.likeness)
-    observer.progress("Cutting beats", len(sources), len(sources))
+            yield KeptRecord(source, record.examples, record.signature)
+    observer.progress("Reading records", len(sources), len(sources))
     if not kept:
         example = [f"{remark.record}: {remark.detail}." for remark in remarks if remark.detail][:1]
         advice = "Check `leads` and the dataset's options."
         raise EcgfedError(
             " ".join(
-                [f"{config.dataset.title} gave no beats.", *summarise_remarks(remarks), *example, advice]
+                [f"{config.dataset.title} gave no examples.", *summarise_remarks(remarks), *example, advice]
             )
         )
 
@@ -90,16 +93,19 @@ def _digest(value: object) -> str:
 
 
 def _code_digest(kind: type) -> str:
-    """Editing a plugin must not bring back its old beats: hash its package, or its lone file."""
+    """Editing a plugin must not bring back its old examples: hash all of its package, or its lone file."""
     module = sys.modules.get(kind.__module__)
     if module is None or not getattr(module, "__file__", None):
         # Typed into a notebook: there is no source to hash, so this definition gets its own entry.
         return f"{_PROCESS}-{id(kind)}"
     file = Path(str(module.__file__))
-    in_package = (file.parent / "__init__.py").exists()
-    return _digest(
-        [file_digest(path) for path in (sorted(file.parent.rglob("*.py")) if in_package else [file])]
-    )
+    packages = list(takewhile(lambda folder: (folder / "__init__.py").exists(), file.parents))
+    return _package_digest(packages[-1]) if packages else file_digest(file)
+
+
+@cache
+def _package_digest(package: Path) -> str:
+    return _digest([file_digest(path) for path in sorted(package.rglob("*.py"))])
 
 
 _PROCESS = np.random.SeedSequence().entropy

@@ -20,7 +20,7 @@ class Source:
     """A recording that has not been read yet.
 
     `fingerprint` must change whenever the content can, other than through the dataset's options or
-    code: cached beats are found by it. `site` is the hospital that it came from, where a dataset has several.
+    code: cached examples are found by it. `site` is the hospital that it came from, where a dataset has several.
     """
 
     name: str
@@ -48,6 +48,11 @@ class Recording:
     Gaps are NaN. Labels are in `annotations` if they belong to beats, and in `label` if they belong to
     the whole recording. `stand_ins` maps a lead that the recording lacks to one that may take its
     place; a run that uses one says so.
+
+    Where a recording can have several labels, `findings` says of each that it is present (True), absent
+    (False) or was not recorded (None). Any other label was not recorded either, unless `others_absent`.
+    `fields` are what a header or manifest states, such as age and sex. The core fills in `classes`, the
+    names that `label` and `annotations` index.
     """
 
     signal: Floats
@@ -56,3 +61,7 @@ class Recording:
     annotations: Annotations | None = None
     stand_ins: Mapping[str, str] = field(default_factory=dict)
     label: int = UNLABELLED
+    findings: Mapping[str, bool | None] | None = None
+    others_absent: bool = False
+    fields: Mapping[str, str] = field(default_factory=dict)
+    classes: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""Which site holds each beat, and whether for training, validation or testing."""
+"""Which site holds each example, and whether for training, validation or testing."""
 
 from dataclasses import dataclass, replace
 
@@ -17,37 +17,38 @@ HOLDING = "holding.safetensors"
 
 @dataclass(frozen=True)
 class Holding:
-    """One site's beats, as rows of a cohort. Only `test` may hold spurious detections."""
+    """One site's examples, as rows of a cohort. Only `test` may hold unlabelled ones."""
 
     train: Integers
     validation: Integers
     test: Integers
 
     def labelled(self, cohort: Cohort) -> "Holding":
-        """With spurious detections in `test` alone."""
-        train, validation = (rows[cohort.labels[rows] >= 0] for rows in (self.train, self.validation))
+        """With unlabelled examples in `test` alone."""
+        train, validation = (rows[cohort.labelled[rows]] for rows in (self.train, self.validation))
         return Holding(train, validation, self.test)
 
 
 def deal_sites(cohort: Cohort, config: RunConfig) -> dict[str, Holding]:
     """Share a cohort among simulated sites, each of which then splits what it holds."""
-    split, partitioner, labels = config.split, config.partitioner, cohort.labels
-    units = cohort.patients if split.by == "patient" else np.arange(len(labels))
+    split, partitioner = config.split, config.partitioner
+    units = cohort.patients if split.by == "patient" else np.arange(len(cohort.targets))
     pool, fixed_test = _named_rows(cohort, config)
     present, first_row, unit_of_row = np.unique(units[pool], return_index=True, return_inverse=True)
     origins = [cohort.record_sites[record] for record in cohort.records[pool[first_row]].tolist()]
     names = partitioner.site_names(origins)
     way_out = "Use fewer sites or more records" + (
-        ', or split.by = "beat".' if split.by == "patient" else "."
+        ', or split.by = "beat".' if (split.by, cohort.shape.example) == ("patient", "beat") else "."
     )
     if len(present) < len(names):
         raise EcgfedError(
             f"There are {len(names)} sites, but only {len(present)} {split.by}(s) to deal. {way_out}"
         )
-    counts = np.zeros((len(present), len(cohort.shape.classes)), np.int64)
-    np.add.at(counts, (unit_of_row, labels[pool].clip(0)), labels[pool] >= 0)
-    if np.count_nonzero(counts.sum(0)) < 2:
-        raise EcgfedError("The usable records are all of one class. Check the labels, and what was left out.")
+    by_row = config.task.counts(cohort.targets[pool], cohort.shape)
+    counts = np.zeros((len(present), by_row.shape[1]), np.int64)
+    np.add.at(counts, unit_of_row, by_row)
+    for problem in config.task.data_problems(counts.sum(0), cohort.shape):
+        raise EcgfedError(problem)
     site_of_row = partitioner.deal(counts, origins, stream(config.seed, "deal"))[unit_of_row]
     if split.folds and (most := np.bincount(site_of_row[first_row]).max()) < split.folds:
         raise EcgfedError(
@@ -69,11 +70,13 @@ def deal_sites(cohort: Cohort, config: RunConfig) -> dict[str, Holding]:
 
 def split_site(cohort: Cohort, config: RunConfig, rows: Integers, site: int) -> Holding:
     """How the site in that place among the run's splits these rows, whether simulated or deployed."""
-    units = cohort.patients if config.split.by == "patient" else np.arange(len(cohort.labels))
+    units = cohort.patients if config.split.by == "patient" else np.arange(len(cohort.targets))
     # With a diagnosis for each record, a few cases can be all there are, so they are spread evenly. Not
     # where counts are private: the test set's would then give the training set's away.
     stratified = cohort.shape.unit == "record" and not config.rules_out(EXACT_COUNTS)
-    strata = cohort.labels if stratified else np.zeros_like(cohort.labels)
+    strata = np.zeros_like(cohort.records)
+    if stratified:
+        strata[rows] = config.task.strata(cohort.targets[rows], cohort.shape)
     return split_rows(rows, units, strata, config.split, stream(config.seed, "split", site))
 
 
@@ -118,7 +121,7 @@ def _how_many(fraction: float, total: int) -> int:
 def _named_rows(cohort: Cohort, config: RunConfig) -> tuple[Integers, Integers]:
     """The rows to deal, and those that a named split reserves for testing."""
     if config.split.named is None:
-        return np.arange(len(cohort.labels)), np.arange(0)
+        return np.arange(len(cohort.targets)), np.arange(0)
     named = config.dataset.named_splits()[config.split.named]
     train, test = (np.isin(cohort.record_names, list(names)) for names in (named.train, named.test))
     return np.flatnonzero(train[cohort.records]), np.flatnonzero(test[cohort.records])

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from ecgfed_core.errors import EcgfedError
+from ecgfed_core.federation.checkpoint import Checkpoint
 from ecgfed_core.federation.messages import Report
-from ecgfed_core.federation.records import Checkpoint
 from ecgfed_core.learning.soundness import WAY_OUT
 
 

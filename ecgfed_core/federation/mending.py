@@ -12,13 +12,13 @@ from safetensors import SafetensorError, safe_open
 from ecgfed_core.config import RunConfig
 from ecgfed_core.contracts import PLAINTEXT_UPDATES, SERVER
 from ecgfed_core.errors import EcgfedError
+from ecgfed_core.federation.checkpoint import Checkpoint
+from ecgfed_core.federation.history import History
 from ecgfed_core.federation.link import Link
-from ecgfed_core.federation.records import Checkpoint, mend_history
 from ecgfed_core.federation.replica import FILE as REPLICA
 from ecgfed_core.observer import Observer
-from ecgfed_core.predictions import PREDICTIONS
-from ecgfed_core.runfolder import KEYS, MODEL, RunFolder
 from ecgfed_core.storage import load_arrays, write_file
+from ecgfed_core.store.folder import KEYS, MODEL, PREDICTIONS, RunFolder
 
 
 def mend(folder: RunFolder, config: RunConfig, observer: Observer) -> bool:
@@ -39,8 +39,11 @@ def _mend(folder: RunFolder, config: RunConfig, observer: Observer) -> list[Path
         _check_without_checkpoint(folder, [] if folder.folds.exists() else stale)
         return stale
     state = Checkpoint.load(folder.checkpoint)
-    if mend_history(folder.history, state):
-        write_file(folder.checkpoint, state.model_dump_json().encode())
+    if (history := History.of(folder.history, config.task)).lacks(state.settled_bytes, state.recent):
+        if state.round > 1 and not folder.history.exists():
+            state.notes.append(f"history.csv was lost, and begins at round {state.round}.")
+        state.settled_bytes = history.write(state.settled_bytes, [], state.recent)
+        state.save(folder.checkpoint)
         observer.note(f"{folder.history} was cut short or missing, and now ends with the last saved round.")
     _mend_replicas(folder, config, state, observer)
     if _lacks_remarks(folder):
@@ -60,7 +63,7 @@ def _mend(folder: RunFolder, config: RunConfig, observer: Observer) -> list[Path
             stale += lost
             # Asked once more for its final counts, the site writes both files.
             state.final.pop(site, None)
-            write_file(folder.checkpoint, state.model_dump_json().encode())
+            state.save(folder.checkpoint)
     return stale
 
 

@@ -9,10 +9,9 @@ from pydantic import Field
 from safetensors import SafetensorError
 
 from ecgfed_core.contracts import Options, Shape, Spend
-from ecgfed_core.contracts.privacy import PrivacyUnit
+from ecgfed_core.contracts.suspension import Health
+from ecgfed_core.contracts.task import Statistics
 from ecgfed_core.errors import RefusedMessageError
-from ecgfed_core.federation.health import Health
-from ecgfed_core.metrics import Tally
 
 
 class Hello(Options):
@@ -22,7 +21,7 @@ class Hello(Options):
 class Introduction(Options):
     shape: Shape
     size: int = Field(ge=1)
-    unit: PrivacyUnit
+    unit: str = Field(pattern="^[a-z]{1,20}$")
     class_counts: list[float]
     device: str
     precision: str
@@ -55,19 +54,22 @@ class Snapshot(Options):
     skipped_steps: int = 0
 
 
-class Instruction(Options):
-    """One exchange serves a round: catch up on `snapshot` and `changes`, score that model, do the task."""
+Duty = Literal["train", "watch", "tune", "finish"]
 
-    task: Literal["train", "watch", "finish"]
+
+class Instruction(Options):
+    """One exchange serves a round: catch up on `snapshot` and `changes`, score that model, do the duty."""
+
+    duty: Duty
     snapshot: Snapshot | None = None
     changes: list[Change]
     # Whether to send a snapshot back, for a site that is away.
     wants_snapshot: bool = False
     class_counts: list[float]
-    # What the operating point adds to the logits, by class.
-    lifts: list[float] | None = None
+    # What the task chose on validation data.
+    tuned: list[float] | None = None
     share: float = Field(0.0, ge=0, le=1)
-    # As the site last reported them, so that it notices a ledger that was rolled back.
+    # As the site last reported them, so that it notices a state that was rolled back.
     steps_spent: int = 0
 
 
@@ -80,8 +82,8 @@ Withheld = Literal[
 
 
 class Report(Options):
-    validation: Tally
-    test: Tally | None = None
+    validation: Statistics
+    test: Statistics | None = None
     health: Health | None = None
     train_loss: float | None = None
     update: bytes | None = None

@@ -1,4 +1,4 @@
-"""A site: it holds beats, follows the global model, trains when asked and releases what its guard allows."""
+"""A site: it holds examples, follows the global model, trains when asked and releases what its guard allows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,26 +12,35 @@ import torch
 from torch import nn
 
 from ecgfed_core.config import RunConfig
-from ecgfed_core.contracts import SERVER, Codec, Guard, Lesson, Plan
+from ecgfed_core.contracts import (
+    SERVER,
+    Checkup,
+    Codec,
+    Decision,
+    Detail,
+    Guard,
+    LocalTraining,
+    Plan,
+    Predictions,
+)
+from ecgfed_core.data.assessment import predictions_of
 from ecgfed_core.data.cohort import Cohort
 from ecgfed_core.data.examples import Examples
 from ecgfed_core.data.recording import Floats, Integers
 from ecgfed_core.data.split import Holding
 from ecgfed_core.errors import EcgfedError, RefusedMessageError
-from ecgfed_core.federation.health import Checkup
 from ecgfed_core.federation.link import Link
-from ecgfed_core.federation.memory import MEMORY, Memory
 from ecgfed_core.federation.messages import Hello, Instruction, Introduction, Report, Withheld
 from ecgfed_core.federation.replica import Replica
+from ecgfed_core.federation.site_state import SITE_STATE, SiteState
 from ecgfed_core.learning.hardware import Hardware
-from ecgfed_core.learning.scoring import logits_of, prior_offset
+from ecgfed_core.learning.scoring import outputs_of
 from ecgfed_core.learning.soundness import has_diverged
 from ecgfed_core.learning.trained import TrainedModel
 from ecgfed_core.learning.training import train_round
 from ecgfed_core.learning.weights import build_network, find_buffers, read_weights, write_weights
-from ecgfed_core.predictions import PREDICTIONS, Predictions
-from ecgfed_core.runfolder import MODEL
 from ecgfed_core.seeds import derive_seed, stream
+from ecgfed_core.store.folder import MODEL, PREDICTIONS
 
 
 @dataclass
@@ -58,23 +67,34 @@ class Site:
     def _hardware(self) -> Hardware:
         return Hardware.choose(self.config)
 
-    @property
-    def _point_label(self) -> int | None:
-        point = self.config.operating_point
-        return self.cohort.shape.classes.index(point.label) if point else None
+    @cached_property
+    def _plan(self) -> Plan:
+        config, cohort, rows = self.config, self.cohort, self.holding.train
+        return Plan(
+            labels=cohort.targets[rows],
+            patients=cohort.patients[rows],
+            classes=len(config.task.count_names(cohort.shape)),
+            rounds=config.rounds,
+            epochs=config.train.epochs,
+            batch_size=config.train.batch_size,
+            seed=derive_seed(config.seed, "privacy", self.name),
+            records=cohort.records[rows],
+            counts=config.task.counts(cohort.targets[rows], cohort.shape),
+            example=cohort.shape.example,
+        )
 
     def greet(self, number: int, sealed: bytes) -> bytes:
         self._link.receive(sealed, Hello, number, SERVER)
-        memory, guard = self._recall()
-        if memory.class_counts is None:
-            memory.class_counts = guard.class_counts()
-            memory.save(self.folder / MEMORY)
+        state, guard = self._load()
+        if state.class_counts is None:
+            state.class_counts = guard.class_counts()
+            state.save(self.folder / SITE_STATE)
         size, unit = guard.size()
         introduction = Introduction(
             shape=self.cohort.shape,
             size=size,
             unit=unit,
-            class_counts=memory.class_counts,
+            class_counts=state.class_counts,
             device=self._hardware.device,
             precision=self._hardware.precision,
             simulated=self.config.dataset.is_simulated(),
@@ -95,16 +115,44 @@ class Site:
         return self._link.send(vetted.model_copy(update={"unscored": unscored}), number, SERVER)
 
     def _report(self, number: int, instruction: Instruction) -> Report:
-        memory, guard = self._recall()
+        config, shape, (state, guard) = self.config, self.cohort.shape, self._load()
         spent = guard.spent()
-        if memory.class_counts is None or (spent and spent.steps < instruction.steps_spent):
+        if state.class_counts is None or (spent and spent.steps < instruction.steps_spent):
             raise EcgfedError(
-                f"{self.folder / MEMORY} is missing or older than the run. Restore the latest, or start anew."
+                f"{self.folder / SITE_STATE} is missing or older than the run. Restore the latest, or start anew."
             )
-        network = build_network(self.config.model, self.cohort.shape).to(self._hardware.device)
+        network = build_network(config.model, shape).to(self._hardware.device)
         buffers = find_buffers(network)
         codec = self._link.codec.for_network(buffers)
-        replica = Replica(self.folder, len(buffers), self.config.aggregator, codec)
+        replica = self._catch_up(
+            Replica(self.folder, len(buffers), config.aggregator, codec), number, instruction
+        )
+        write_weights(network, replica.weights)
+
+        decision = config.task.decision(instruction.class_counts, instruction.tuned, shape)
+        report: dict[str, Any] = {"skipped_steps": replica.skipped, "unscored": {}}
+        self._score(
+            report, "validation", network, decision, "tuning" if instruction.duty == "tune" else "round"
+        )
+        if instruction.wants_snapshot:
+            report["snapshot"] = self._link.seal_snapshot(replica.snapshot())
+        if has_diverged(network, config.model, shape):
+            report["diverged"] = True
+        elif instruction.duty == "finish":
+            TrainedModel(config, shape, network, *decision).save(self.folder / MODEL)
+            self._score(report, "test", network, decision, "test").save(self.folder / PREDICTIONS)
+        elif instruction.duty != "tune":
+            train = self.holding.train if guard.releases_training_statistics else None
+            checkup = Checkup(self.name, config, self.cohort, train, self.holding.validation, self._outputs)
+            health = config.suspension.measure(checkup, network) if config.suspension.enabled else None
+            if instruction.duty == "train":
+                report |= self._update(network, replica.weights, codec, number, instruction, state, guard)
+                if health and "update" in report:
+                    health = config.suspension.measure_again(checkup, network, health)
+            report["health"] = health
+        return Report(**report, spent=guard.spent())
+
+    def _catch_up(self, replica: Replica, number: int, instruction: Instruction) -> Replica:
         if instruction.snapshot:
             replica.restore(self._link.open_snapshot(instruction.snapshot))
         replica.catch_up(instruction.changes)
@@ -112,41 +160,68 @@ class Site:
             raise RefusedMessageError(
                 f"it is for round {number}, and {self.name} is at round {replica.round + 1}"
             )
-        write_weights(network, replica.weights)
+        return replica
 
-        offset = prior_offset(instruction.class_counts, self.config.prior_correction, instruction.lifts)
-        validation, lost = self._predict(network, offset, self.holding.validation, self._hardware.autocast())
-        report: dict[str, Any] = {"validation": validation.tally_for_threshold(self._point_label)}
-        report |= {"skipped_steps": replica.skipped, "unscored": {"validation": lost} if lost else {}}
-        if instruction.wants_snapshot:
-            report["snapshot"] = self._link.seal_snapshot(replica.snapshot())
-        if has_diverged(network, self.config.model, self.cohort.shape):
-            return Report(**report, diverged=True, spent=guard.spent())
-        if instruction.task == "finish":
-            TrainedModel(self.config, self.cohort.shape, network, offset).save(self.folder / MODEL)
-            # In fp32, so that the figures are those of the saved model on any machine.
-            test, lost = self._predict(network, offset, self.holding.test, None)
-            report["unscored"] |= {"test": lost} if lost else {}
-            test.save(self.folder / PREDICTIONS)
-            return Report(**report, test=test.tally(), spent=guard.spent())
+    def _score(
+        self, report: dict[str, Any], part: str, network: nn.Module, decision: Decision, detail: Detail
+    ) -> Predictions:
+        """Add a held-out set's statistics to the report, without the rows whose outputs are not finite."""
+        rows, task = getattr(self.holding, part), self.config.task
+        outputs = np.zeros((0, self.cohort.shape.outputs), np.float32)
+        if len(rows):
+            # Thresholds and the test in fp32, so that they are those of the saved model on any machine.
+            autocast = self._hardware.autocast() if detail == "round" else None
+            outputs = outputs_of(network, self._examples(rows), autocast).numpy()
+        finite = np.isfinite(outputs).all(1)
+        predictions = predictions_of(
+            task, self.cohort, rows[finite], outputs[finite] + decision.offset, decision.thresholds
+        )
+        report[part] = task.statistics(predictions, self.cohort.shape, detail)
+        report["unscored"] |= {} if finite.all() else {part: int((~finite).sum())}
+        return predictions
 
-        checkup = Checkup(self.name, self.config, self.cohort, self.holding, guard, self._hardware)
-        health = checkup.of_global_model(network)
-        if instruction.task == "train":
-            if memory.round != number and guard.exhausted():
-                report["withheld"] = "privacy budget is spent"
-            else:
-                self._train(network, number, instruction, memory, guard)
-                update = memory.weights - replica.weights
-                if fault := self._fault_of(update, network, codec):
-                    report["withheld"] = fault
-                else:
-                    report |= {
-                        "update": codec.encode(update, instruction.share),
-                        "train_loss": memory.train_loss,
-                    }
-                    health = health and checkup.after_training(health, network)
-        return Report(**report, health=health, spent=guard.spent())
+    def _update(
+        self,
+        network: nn.Module,
+        start: Floats,
+        codec: Codec,
+        number: int,
+        instruction: Instruction,
+        state: SiteState,
+        guard: Guard,
+    ) -> dict[str, Any]:
+        """Leave this round's local model in `network`, training only if it is not in `state` already."""
+        if state.round == number:
+            write_weights(network, state.weights)
+        elif guard.exhausted():
+            return {"withheld": "privacy budget is spent"}
+        else:
+            loss = self._train(network, number, instruction.class_counts, state.class_counts or [], guard)
+            state.round, state.weights = number, read_weights(network)
+            state.train_loss = loss if loss is not None and isfinite(loss) else None
+            state.save(self.folder / SITE_STATE)
+        update = state.weights - start
+        if fault := self._fault_of(update, network, codec):
+            return {"withheld": fault}
+        return {"update": codec.encode(update, instruction.share), "train_loss": state.train_loss}
+
+    def _train(
+        self, network: nn.Module, number: int, counts: list[float], own_counts: list[float], guard: Guard
+    ) -> float | None:
+        config, device = self.config, self._hardware.device
+        training = LocalTraining(
+            network=network,
+            examples=self._examples(self.holding.train),
+            loss=config.loss.build_at_site(
+                *(torch.tensor(own, device=device) for own in (counts, own_counts))
+            ),
+            autocast=self._hardware.autocast,
+            rng=stream(config.seed, "batches", self.name, number),
+        )
+        regulariser = config.aggregator.regulariser
+        return train_round(
+            training, guard, config.train, number, config.rounds, self.on_progress, regulariser
+        )
 
     def _fault_of(self, update: Floats, network: nn.Module, codec: Codec) -> Withheld | None:
         """From the local weights alone, so under DP this tells no more than the noised update would."""
@@ -156,60 +231,24 @@ class Site:
             return "local model's outputs overflow"
         return None if codec.can_encode(update) else "update is too large to encrypt"
 
-    def _train(
-        self, network: nn.Module, number: int, instruction: Instruction, memory: Memory, guard: Guard
-    ) -> None:
-        """Leave this round's local model in `network` and in `memory`, training only if it is not there."""
-        if memory.round == number:
-            write_weights(network, memory.weights)
-            return
-        counts = torch.tensor(instruction.class_counts, device=self._hardware.device)
-        own_counts = torch.tensor(memory.class_counts, device=self._hardware.device)
-        lesson = Lesson(
-            network=network,
-            examples=self._examples(self.holding.train),
-            loss=self.config.loss.build_at_site(counts, own_counts),
-            autocast=self._hardware.autocast,
-            rng=stream(self.config.seed, "batches", self.name, number),
-        )
-        regulariser = self.config.aggregator.regulariser
-        loss = train_round(lesson, guard, self.config.train, number, self.on_progress, regulariser)
-        memory.round, memory.weights = number, read_weights(network)
-        memory.train_loss = loss if loss is not None and isfinite(loss) else None
-        memory.save(self.folder / MEMORY)
-
-    def _recall(self) -> tuple[Memory, Guard]:
-        path = self.folder / MEMORY
+    def _load(self) -> tuple[SiteState, Guard]:
+        path, cohort = self.folder / SITE_STATE, self.cohort
         if path.exists():
-            memory = Memory.load(path)
+            state = SiteState.load(path)
         else:
-            records = np.unique(self.cohort.records[self.holding.train])
-            memory = Memory(self.cohort.fingerprint, [self.cohort.record_likenesses[row] for row in records])
-        if memory.data != self.cohort.fingerprint:
+            records = np.unique(cohort.records[self.holding.train])
+            state = SiteState(cohort.fingerprint, [cohort.record_signatures[row] for row in records])
+        if state.data != cohort.fingerprint:
             raise EcgfedError(
                 f"The data of {self.name} changed since the run began. Restore it, or start anew."
             )
-        plan = Plan(
-            labels=self.cohort.labels[self.holding.train],
-            patients=self.cohort.patients[self.holding.train],
-            classes=len(self.cohort.shape.classes),
-            rounds=self.config.rounds,
-            epochs=self.config.train.epochs,
-            batch_size=self.config.train.batch_size,
-            seed=derive_seed(self.config.seed, "privacy", self.name),
-            records=self.cohort.records[self.holding.train],
-        )
-        return memory, self.config.privacy.guard(plan, memory.ledger)
+        return state, self.config.privacy.guard(self._plan, state.guard)
 
-    def _predict(
-        self, network: nn.Module, offset: Floats, rows: Integers, autocast: torch.autocast | None
-    ) -> tuple[Predictions, int]:
-        """Also gives the number of rows left out because their outputs are not finite."""
-        logits = np.zeros((0, len(offset)), np.float32)
-        if len(rows):
-            logits = logits_of(network, self._examples(rows), autocast).numpy()
-        finite = np.isfinite(logits).all(1)
-        return Predictions.of(self.cohort, rows[finite], logits[finite] + offset), int((~finite).sum())
+    def _outputs(self, network: nn.Module, rows: Integers, signals_from: Integers | None) -> Floats:
+        examples = self._examples(rows)
+        order = None if signals_from is None else examples.index(signals_from)
+        outputs: Floats = outputs_of(network, examples, self._hardware.autocast(), order).numpy()
+        return outputs
 
     def _examples(self, rows: Integers) -> Examples:
         return Examples(self.cohort, rows, self.config.model.inputs(), self._hardware.device)

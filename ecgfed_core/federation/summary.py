@@ -5,52 +5,50 @@ from pathlib import Path
 from typing import Any
 
 from ecgfed_core.config import RunConfig
-from ecgfed_core.contracts import Spend
-from ecgfed_core.federation.records import Checkpoint, Final
-from ecgfed_core.metrics import Tally
-from ecgfed_core.metrics.operating_point import achieved
+from ecgfed_core.contracts import Spend, Statistics
+from ecgfed_core.federation.checkpoint import Checkpoint, Final
 from ecgfed_core.storage import FORMAT, write_json
 
 
 def write_summary(path: Path, config: RunConfig, state: Checkpoint, final: Mapping[str, Final]) -> None:
-    test = {site: counts.test for site, counts in final.items()}
-    shape = next(iter(state.members.values())).introduction.shape
-    classes, everyone = shape.classes, Tally.total(list(test.values()))
+    task, shape = config.task, state.shape
+    everyone = task.add([own.test for own in final.values()], shape)
 
-    def scores(*tallies: Tally) -> dict[str, Any]:
-        return {"unit": shape.unit, **Tally.total(tallies).scores(classes)}
+    def scores(statistics: Statistics) -> dict[str, Any]:
+        return {"unit": shape.unit, **task.scores(statistics, shape)}
 
     sites = {}
     for name, member in state.members.items():
         intro = member.introduction
         sites[name] = {
-            "train_beats": None,
+            f"train_{shape.example}s": None,
             f"train_{intro.unit}s": intro.size,
-            "class_counts": dict(zip(classes, intro.class_counts, strict=True)),
+            "class_counts": dict(zip(task.count_names(shape), intro.class_counts, strict=True)),
             "device": intro.device,
             "precision": intro.precision,
             "suspended_rounds": member.suspended_rounds,
-            "test": scores(test[name]) if name in test else None,
+            "test": scores(final[name].test) if name in final else None,
         }
-    totals, notes = state.totals, config.notes() + state.doubts
-    # A deployed site's account of itself counts no rounds and holds no lifts.
-    if config.operating_point and (state.round or not config.rounds) and not state.lifts:
-        notes.append(
-            "operating_point was not applied: it takes two rounds, and validation cases and controls."
-        )
+    totals, notes, curves = state.totals, config.notes() + state.notes, task.curves(everyone)
     if totals["skipped"]:
         notes.append(
             f"{totals['skipped']} of {state.round} rounds left the model as it was; history.csv says why."
         )
     metrics = {
         "format": FORMAT,
-        "classes": classes,
+        "task": {
+            "name": task.name,
+            "score_titles": task.score_titles,
+            "lower_is_better": task.lower_is_better,
+        },
+        "classes": shape.classes,
         "simulated_data": config.dataset.is_simulated()
         or any(member.introduction.simulated for member in state.members.values()),
         "split": config.split.named or config.split.by,
         "test": scores(everyone),
-        "test_histograms": [column.ranked().model_dump() for column in everyone.histograms or ()],
-        "validation": scores(*(counts.validation for counts in final.values())),
+        "test_curves": None if curves is None else curves.tolist(),
+        "validation": scores(task.add([own.validation for own in final.values()], shape)),
+        "tuned": state.tuned,
         "sites": sites,
         "privacy": _privacy({name: member.spent for name, member in state.members.items() if member.spent}),
         "traffic": {
@@ -66,9 +64,8 @@ def write_summary(path: Path, config: RunConfig, state: Checkpoint, final: Mappi
     }
     if config.split.fold is not None:
         metrics["fold"] = {"number": config.split.fold, "of": config.split.folds}
-    if point := config.operating_point:
-        metrics["operating_point"] = achieved(metrics, point.label, point.specificity)
-    write_json(path, metrics)
+    found = task.findings(metrics, shape)
+    write_json(path, metrics | found | {"notes": notes + found.get("notes", [])})
 
 
 def _privacy(spent: Mapping[str, Spend]) -> dict[str, Any] | None:

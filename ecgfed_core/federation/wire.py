@@ -1,15 +1,13 @@
-"""Sealed bytes in Flower messages. In the core, Flower's private names are used here and nowhere else."""
+"""Sealed bytes in Flower messages."""
 
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Generic
+from types import SimpleNamespace
+from typing import Any, Generic
 
-from flwr.app import Array, ArrayRecord, Message, RecordDict
-from flwr.common.serde import message_from_proto, message_to_proto
-from flwr.proto.message_pb2 import Message as ProtoMessage
+from flwr.app import DEFAULT_TTL, Array, ArrayRecord, Message, Metadata, RecordDict
 from flwr.serverapp import Grid
-from flwr.supercore.run import Run
-from flwr.supercore.task_identity import TaskIdentity
 
 from ecgfed_core.contracts import Fleet, Options
 from ecgfed_core.errors import RefusedMessageError
@@ -69,7 +67,7 @@ def exchange(
                     raise
                 continue
             answers[site] = Answer(bytes_down=len(sealed))
-            yield Message(to_records(sealed), fleet.nodes[site], kind, group_id=str(number))
+            yield _request(sealed, fleet.grid.run.run_id, fleet.nodes[site], kind, number)
 
     sites = {node: site for site, node in fleet.nodes.items()}
     for message in fleet.grid.send_and_receive(messages(), timeout=fleet.timeout):
@@ -90,14 +88,14 @@ def exchange(
 class BareGrid(Grid):
     """All that ecgfed leaves unused of a grid. A runtime adds `get_node_ids` and `send_and_receive`."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Any) -> None:
         self._run = run
 
-    def set_run(self, run: Run) -> None:
+    def set_run(self, run: Any) -> None:
         self._run = run
 
     @property
-    def run(self) -> Run:
+    def run(self) -> Any:
         return self._run
 
     def create_message(
@@ -123,18 +121,14 @@ def failure_of(reply: Message) -> str:
     return words.removesuffix(".") or f"failed with code {reply.error.code}"
 
 
-def act_as_server(run_id: int = 1) -> Run:
-    """Give this process the identity that Flower gives a ServerApp's own."""
-    TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = run_id, SERVER_NODE, 1
-    return Run.create_empty(run_id)
+def act_as_server(run_id: int = 1) -> Any:
+    """The run that a `BareGrid` belongs to. Only its id is used."""
+    return SimpleNamespace(run_id=run_id)
 
 
-def serialise(message: Message, message_id: str) -> bytes:
-    """A message as it would cross a network, under the id that its reply will quote."""
-    proto = message_to_proto(message)
-    proto.metadata.message_id = message_id
-    return bytes(proto.SerializeToString())
-
-
-def deserialise(serialised: bytes) -> Message:
-    return message_from_proto(ProtoMessage.FromString(serialised))
+def _request(sealed: bytes, run_id: int, node: int, kind: str, number: int) -> Message:
+    """Without its own metadata, a message would need an identity that Flower keeps for the whole process."""
+    metadata = Metadata(
+        run_id, "", SERVER_NODE, node, "", str(number), time.time(), DEFAULT_TTL, kind, src_task_id=1
+    )
+    return Message(content=to_records(sealed), metadata=metadata)

@@ -9,15 +9,20 @@ from torch import Tensor, nn
 
 from ecgfed_core.config import RunConfig
 from ecgfed_core.contracts import Shape
+from ecgfed_core.data.assessment import predictions_of
+from ecgfed_core.data.cohort import Cohort
 from ecgfed_core.data.examples import Examples
-from ecgfed_core.data.recording import Floats
+from ecgfed_core.data.predictions import Predictions
+from ecgfed_core.data.recording import Floats, Integers
 from ecgfed_core.errors import EcgfedError
-from ecgfed_core.learning.scoring import logits_of
+from ecgfed_core.learning.scoring import outputs_of
 from ecgfed_core.learning.soundness import WAY_OUT, NotFiniteError, has_diverged
 from ecgfed_core.learning.weights import build_network
-from ecgfed_core.runfolder import RunFolder
 from ecgfed_core.seeds import derive_seed
 from ecgfed_core.storage import Arrays, load_arrays, save_arrays
+from ecgfed_core.store.folder import RunFolder
+
+SAMPLES_IN_MEMORY = 2**21
 
 
 @dataclass(frozen=True)
@@ -26,12 +31,13 @@ class TrainedModel:
     shape: Shape
     network: nn.Module
     offset: Floats
+    thresholds: Floats
 
     def logits(self, examples: Examples) -> Tensor:
-        """Raises `NotFiniteError` rather than give NaN, which `argmax` would take for the first class."""
+        """Raises `NotFiniteError` rather than give NaN, which could pass for an answer."""
         if not len(examples):
             return torch.zeros(0, len(self.offset))
-        logits = logits_of(self.network, examples) + torch.from_numpy(self.offset)
+        logits = outputs_of(self.network, examples) + torch.from_numpy(self.offset)
         if lost := int((~logits.isfinite().all(1)).sum()):
             raise NotFiniteError(
                 f"The model's outputs are not finite for {lost} of {len(logits)} examples. "
@@ -40,22 +46,31 @@ class TrainedModel:
         return logits
 
     def probabilities(self, examples: Examples) -> Tensor:
-        return self.logits(examples).softmax(1)
+        """Or, where the task predicts numbers, those."""
+        return self.config.task.values(self.logits(examples))
+
+    def predictions(self, cohort: Cohort, rows: Integers) -> Predictions:
+        parts = np.array_split(rows, max(1, len(rows) * cohort.shape.samples // SAMPLES_IN_MEMORY))
+        outputs = [self.logits(Examples(cohort, part, self.config.model.inputs())).numpy() for part in parts]
+        return predictions_of(self.config.task, cohort, rows, np.concatenate(outputs), self.thresholds)
 
     def save(self, path: Path) -> None:
         arrays = {name: tensor.cpu().numpy() for name, tensor in self.network.state_dict().items()}
-        save_arrays(path, arrays, {"shape": self.shape.model_dump(), "logit_offset": self.offset.tolist()})
+        decision = {"logit_offset": self.offset.tolist(), "thresholds": self.thresholds.tolist()}
+        save_arrays(path, arrays, {"shape": self.shape.model_dump(), **decision})
 
 
 def read_model(path: Path, config: RunConfig) -> TrainedModel:
     arrays, notes = load_arrays(path)
-    shape = Shape(**notes["shape"])
+    shape = config.sized(Shape(**notes["shape"]))
     network = build_network(config.model, shape)
     _fill(network, arrays, f"{path} does not fit the model in the run's config.toml. Undo any edit there.")
     if has_diverged(network, config.model, shape, largest=np.inf):
         raise NotFiniteError(f"{path} gives outputs that are not finite: its training diverged. {WAY_OUT}")
-    config = config.model_copy(update={"classes": shape.classes})
-    return TrainedModel(config, shape, network.eval(), np.array(notes["logit_offset"], np.float32))
+    offset = np.array(notes["logit_offset"], np.float32)
+    thresholds = np.array(notes.get("thresholds", 0 * offset), np.float32)
+    config = config.model_copy(update={"task": config.task.fixed_to(shape)})
+    return TrainedModel(config, shape, network.eval(), offset, thresholds)
 
 
 def initial_network(config: RunConfig, shape: Shape) -> nn.Module:
@@ -64,8 +79,8 @@ def initial_network(config: RunConfig, shape: Shape) -> nn.Module:
         config.model.initialise(network)
         return network
     arrays, notes = load_arrays(RunFolder(Path(config.init_from)).finished_model())
-    for key, value in Shape(**notes["shape"]):
-        if key != "unit" and value != (wanted := getattr(shape, key)):
+    for key, value, wanted in Shape(**notes["shape"]).differences(shape):
+        if key != "unit":
             raise EcgfedError(
                 f"init_from: {config.init_from} has {key} {value}, and this run {wanted}. Match them."
             )

@@ -6,14 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ecgfed_core.config import RunConfig, Split
 from ecgfed_core.contracts import ANNOTATIONS, Dataset, Filter, Partitioner, Segmenter
 from ecgfed_core.data.leads import pick_leads
 from ecgfed_core.data.recording import UNLABELLED, Annotations
 from ecgfed_core.data.split import deal_sites
 from ecgfed_core.observer import Observer
 from ecgfed_core.testing.base import PluginSuite
-from ecgfed_core.testing.samples import RATE, sample_cohort, sample_recording
+from ecgfed_core.testing.samples import RATE, sample_cohort, sample_config, sample_recording
 
 RECORDINGS_CHECKED = 3
 LARGEST_MILLIVOLTS = 50
@@ -128,8 +127,8 @@ class PartitionerSuite(PluginSuite):
 
     def test_no_patient_is_in_two_places(self, tmp_path: Path) -> None:
         cohort = sample_cohort(tmp_path, 6 * self.plugin.sites, hospitals=self.plugin.sites)
-        config = RunConfig.model_construct(seed=0, split=Split(), partitioner=self.plugin)  # type: ignore[call-arg]
+        config = sample_config().model_copy(update={"partitioner": self.plugin})
         parts = [rows for holding in deal_sites(cohort, config).values() for rows in vars(holding).values()]
-        assert sorted(np.concatenate(parts)) == list(range(len(cohort.labels)))
+        assert sorted(np.concatenate(parts)) == list(range(len(cohort.targets)))
         for one, other in combinations(parts, 2):
             assert set(cohort.patients[one]).isdisjoint(cohort.patients[other])

@@ -9,6 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 import pytest
 
+from ecgfed_core.config.combinations import ruled_out_by
+from ecgfed_core.config.runfile import load_config
 from ecgfed_core.contracts import (
     EVERYONE,
     PLAINTEXT_UPDATES,
@@ -25,9 +27,8 @@ from ecgfed_core.federation.apps import serve
 from ecgfed_core.federation.link import Link
 from ecgfed_core.federation.messages import Change
 from ecgfed_core.observer import Observer
-from ecgfed_core.results import gather
-from ecgfed_core.runfile import load_config
-from ecgfed_core.runfolder import RunFolder
+from ecgfed_core.store.folder import RunFolder
+from ecgfed_core.store.results import gather
 from ecgfed_core.testing.base import PluginSuite
 
 SITES = ("a", "b", "c")
@@ -127,7 +128,7 @@ class TransportSuite(PluginSuite):
                     recipient.unseal(message, expected)
 
     def test_a_codec_is_declared(self, keys: dict[str, Path]) -> None:
-        assert self._links(keys)[SERVER].hides_updates == (PLAINTEXT_UPDATES in self.plugin.rules_out())
+        assert self._links(keys)[SERVER].hides_updates == (PLAINTEXT_UPDATES in ruled_out_by(self.plugin))
 
     def test_an_envelope_opens_once_and_only_as_it_was_sealed(self, keys: dict[str, Path]) -> None:
         sender, recipient = (self.plugin.envelope(party, keys[party]) for party in ("a", SERVER))
@@ -169,7 +170,7 @@ class RuntimeSuite(PluginSuite):
         with folder.claim(config, resume=False), config.runtime.start(job) as fleet:
             assert sorted(fleet.grid.get_node_ids()) == sorted(fleet.nodes.values())
             serve(job, fleet)
-        gather(folder, config.shape)
+        gather(folder, config, config.shape)
         return folder.read_metrics()
 
     def test_gives_the_same_model_as_the_default_runtime_and_leaves_no_process(self, tmp_path: Path) -> None:

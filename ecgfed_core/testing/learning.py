@@ -10,12 +10,12 @@ import torch
 from torch import nn
 
 from ecgfed_core.config import Train
-from ecgfed_core.contracts import ATTENTION, Explainer, Guard, Lesson, Loss, Model, Plan, Privacy
+from ecgfed_core.contracts import ATTENTION, Explainer, Guard, LocalTraining, Loss, Model, Plan, Privacy
 from ecgfed_core.data.examples import Examples
 from ecgfed_core.learning.training import train_round
 from ecgfed_core.learning.weights import build_network, read_weights, write_weights
 from ecgfed_core.testing.base import PluginSuite
-from ecgfed_core.testing.samples import SHAPE, sample_cohort, sample_inputs
+from ecgfed_core.testing.samples import SHAPE, sample_cohort, sample_config, sample_inputs
 
 CLASSES = len(SHAPE.classes)
 
@@ -94,29 +94,41 @@ class PrivacySuite(PluginSuite):
     plugin: Privacy
     rounds = 3
 
-    def _site(self, folder: Path) -> tuple[Plan, Lesson]:
+    def _site(self, folder: Path) -> tuple[Plan, LocalTraining]:
         cohort = sample_cohort(folder, patients=400)
-        plan = Plan(cohort.labels, cohort.patients, CLASSES, self.rounds, epochs=1, batch_size=64, seed=0)
+        counts = sample_config().task.counts(cohort.targets, SHAPE)
+        plan = Plan(
+            cohort.targets,
+            cohort.patients,
+            CLASSES,
+            self.rounds,
+            1,
+            64,
+            0,
+            cohort.records,
+            counts,
+            SHAPE.example,
+        )
         network = nn.Sequential(nn.Flatten(), nn.Linear(len(SHAPE.leads) * SHAPE.samples, CLASSES))
         write_weights(network, np.zeros_like(read_weights(network)))
-        examples = Examples(cohort, np.arange(len(cohort.labels)), ["signal"])
+        examples = Examples(cohort, np.arange(len(cohort.targets)), ["signal"])
         loss = nn.CrossEntropyLoss(reduction="none")
-        return plan, Lesson(network, examples, loss, nullcontext, np.random.default_rng(0))
+        return plan, LocalTraining(network, examples, loss, nullcontext, np.random.default_rng(0))
 
-    def _train(self, lesson: Lesson, guard: Guard) -> float | None:
-        return train_round(lesson, guard, Train(learning_rate=0.02), 1, lambda fraction: None)
+    def _train(self, training: LocalTraining, guard: Guard) -> float | None:
+        return train_round(training, guard, Train(learning_rate=0.02), 1, self.rounds)
 
     def test_the_network_learns(self, tmp_path: Path) -> None:
-        plan, lesson = self._site(tmp_path)
+        plan, training = self._site(tmp_path)
         guard = self.plugin.guard(plan, {})
         for _ in range(self.rounds):
             assert not guard.exhausted()
-            self._train(lesson, guard)
-        called = lesson.network(*lesson.examples.inputs(torch.arange(len(plan.labels)))).argmax(1)
-        assert (called == lesson.examples.labels).float().mean() > 0.8
+            self._train(training, guard)
+        called = training.network(*training.examples.inputs(torch.arange(len(plan.labels)))).argmax(1)
+        assert (called == training.examples.labels).float().mean() > 0.8
 
     def test_releases_what_it_says(self, tmp_path: Path) -> None:
-        plan, lesson = self._site(tmp_path)
+        plan, training = self._site(tmp_path)
         guard = self.plugin.guard(plan, {})
         size, unit = guard.size()
         units = len(set(plan.owners(unit)))
@@ -124,18 +136,18 @@ class PrivacySuite(PluginSuite):
         counts, exact = guard.class_counts(), np.bincount(plan.labels).tolist()
         assert len(counts) == CLASSES
         assert (counts == exact) == guard.releases_training_statistics
-        assert (self._train(lesson, guard) is not None) == guard.releases_training_statistics
+        assert (self._train(training, guard) is not None) == guard.releases_training_statistics
 
-    def test_the_ledger_holds_all_that_was_spent(self, tmp_path: Path) -> None:
-        plan, lesson = self._site(tmp_path)
-        ledger: dict[str, Any] = {}
+    def test_the_state_holds_all_that_was_spent(self, tmp_path: Path) -> None:
+        plan, training = self._site(tmp_path)
+        state: dict[str, Any] = {}
         epsilons = []
         for _ in range(2):
-            guard = self.plugin.guard(plan, ledger)
-            self._train(lesson, guard)
-            ledger = json.loads(json.dumps(ledger))
-            assert self.plugin.guard(plan, ledger).spent() == guard.spent()
-            if (cost := self.plugin.cost(ledger)) and (promise := self.plugin.promise()):
+            guard = self.plugin.guard(plan, state)
+            self._train(training, guard)
+            state = json.loads(json.dumps(state))
+            assert self.plugin.guard(plan, state).spent() == guard.spent()
+            if (cost := self.plugin.cost(state)) and (promise := self.plugin.promise()):
                 assert 0 < cost.epsilon <= promise.epsilon and cost.delta <= promise.delta
             if spent := guard.spent():
                 epsilons.append(spent.epsilon)

@@ -1,19 +1,31 @@
 """Small, seeded data for the suites: spikes whose sign and width tell the class."""
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ecgfed_core.config.catalog import Catalog
+from ecgfed_core.config.run_config import RunConfig
+from ecgfed_core.config.runfile import RunFile
 from ecgfed_core.contracts import Input, Shape
-from ecgfed_core.data.beats import cut_beats
-from ecgfed_core.data.cohort import Cohort, Entry, write_cohort
+from ecgfed_core.data.cohort import Cohort, KeptRecord, write_cohort
 from ecgfed_core.data.recording import Annotations, Recording, Source
 
 RATE = 360.0
-SHAPE = Shape(classes=["a", "b", "c"], leads=["II", "V1"], rate=RATE, samples=120, peak=40)
+
+
+@cache
+def sample_config() -> RunConfig:
+    window = {"name": "annotation", "before": 40, "after": 80}
+    run = {"classes": ["a", "b", "c"], "leads": ["II", "V1"], "filter": "none", "segmenter": window}
+    return RunFile.of(run, "the samples", Catalog()).assemble()
+
+
+SHAPE = sample_config().shape
 
 
 def sample_recording(seed: int = 0, seconds: float = 20) -> Recording:
@@ -25,21 +37,25 @@ def sample_recording(seed: int = 0, seconds: float = 20) -> Recording:
     heights, widths = np.array([1.2, -1.2, 1.2])[labels, None], np.array([4, 4, 9])[labels, None]
     trace = (heights * np.exp(-0.5 * ((time - peaks[:, None]) / widths) ** 2)).sum(0)
     signal = np.stack([trace, -0.5 * trace]) + rng.normal(0, 0.01, (2, len(time)))
-    return Recording(signal.astype(np.float32), RATE, tuple(SHAPE.leads), Annotations(peaks, labels))
+    return Recording(
+        signal.astype(np.float32),
+        RATE,
+        tuple(SHAPE.leads),
+        Annotations(peaks, labels),
+        classes=tuple(SHAPE.classes),
+    )
 
 
 def sample_cohort(folder: Path, patients: int = 30, hospitals: int = 1) -> Cohort:
-    """Two records for each patient."""
-    cut = []
+    """Two records for each patient, cut by the default task."""
+    config, kept = sample_config(), []
     for number in range(2 * patients):
-        recording = sample_recording(number, seconds=8)
-        found = recording.annotations or Annotations.empty()
-        beats = cut_beats(recording.signal, RATE, found, SHAPE.peak, SHAPE.samples - SHAPE.peak)
+        examples = config.task.examples(sample_recording(number, seconds=8), config, labelled=True)
         source = Source(
             f"record-{number}", f"patient-{number // 2}", "", f"hospital-{number // 2 % hospitals}"
         )
-        cut.append(Entry(source, beats, found.labels[:0], source.name))
-    write_cohort(folder, SHAPE, cut, fingerprint="", remarks=[])
+        kept.append(KeptRecord(source, examples, source.name))
+    write_cohort(folder, SHAPE, kept, fingerprint="", remarks=[])
     return Cohort.open(folder)
 
 
@@ -47,6 +63,6 @@ def sample_inputs(names: Sequence[Input], batch: int, shape: Shape = SHAPE) -> l
     generator = torch.Generator().manual_seed(batch)
     return [
         torch.rand(batch, *shape.size_of(name), generator=generator)
-        + (-0.5 if name in ("signal", "template") else 0.4)
+        + (-0.5 if len(shape.size_of(name)) > 1 else 0.4)
         for name in names
     ]

@@ -1,6 +1,7 @@
 """The `ecgfed` entry point: it registers the bundled plugins as any other package would its own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from ecgfed_core import hookimpl
 from ecgfed_core.contracts import Job
@@ -10,19 +11,19 @@ from ecgfed_plugins.aggregator.fedavg import FedAvg
 from ecgfed_plugins.aggregator.fedprox import FedProx
 from ecgfed_plugins.aggregator.median import Median
 from ecgfed_plugins.aggregator.trimmed_mean import TrimmedMean
-from ecgfed_plugins.command.audit import audit
-from ecgfed_plugins.command.compare import compare
-from ecgfed_plugins.command.evaluate import evaluate
-from ecgfed_plugins.command.explain import explain
-from ecgfed_plugins.command.export import export
-from ecgfed_plugins.command.inspect import inspect
-from ecgfed_plugins.command.new_plugin import new_plugin
-from ecgfed_plugins.command.predict import predict
-from ecgfed_plugins.command.provision import provision
-from ecgfed_plugins.command.report import report, report_when_finished
-from ecgfed_plugins.command.server import server
-from ecgfed_plugins.command.site import site
-from ecgfed_plugins.command.sweep import sweep
+from ecgfed_plugins.commands.audit.command import audit
+from ecgfed_plugins.commands.compare.command import compare
+from ecgfed_plugins.commands.deploy.provision_command import provision
+from ecgfed_plugins.commands.deploy.server_command import server
+from ecgfed_plugins.commands.deploy.site_command import site
+from ecgfed_plugins.commands.evaluate.command import evaluate
+from ecgfed_plugins.commands.explain.command import explain
+from ecgfed_plugins.commands.export.command import export
+from ecgfed_plugins.commands.inspect.command import inspect
+from ecgfed_plugins.commands.new_plugin.command import new_plugin
+from ecgfed_plugins.commands.predict.command import predict
+from ecgfed_plugins.commands.report.command import report, report_when_finished
+from ecgfed_plugins.commands.sweep.command import sweep
 from ecgfed_plugins.dataset.brugada_huca import BrugadaHuca
 from ecgfed_plugins.dataset.cinc import Cinc
 from ecgfed_plugins.dataset.folder import Folder
@@ -37,8 +38,11 @@ from ecgfed_plugins.filter.bandpass import Bandpass
 from ecgfed_plugins.filter.none import NoFilter
 from ecgfed_plugins.filter.wavelet import Wavelet
 from ecgfed_plugins.loss.adjusted_ce import AdjustedCrossEntropy
+from ecgfed_plugins.loss.asymmetric import Asymmetric
+from ecgfed_plugins.loss.bce import BinaryCrossEntropy
 from ecgfed_plugins.loss.ce import CrossEntropy
 from ecgfed_plugins.loss.focal import Focal
+from ecgfed_plugins.loss.huber import Huber
 from ecgfed_plugins.loss.weighted_ce import WeightedCrossEntropy
 from ecgfed_plugins.model.attention_tcn import AttentionTcn
 from ecgfed_plugins.model.compact import Compact
@@ -57,6 +61,10 @@ from ecgfed_plugins.runtime.network import Network
 from ecgfed_plugins.segmenter.annotation import Annotation
 from ecgfed_plugins.segmenter.hamilton import Hamilton
 from ecgfed_plugins.segmenter.qrs import Qrs
+from ecgfed_plugins.suspension.skill import SkillRule
+from ecgfed_plugins.task.multilabel import Multilabel
+from ecgfed_plugins.task.regression import Regression
+from ecgfed_plugins.task.single_label import SingleLabel
 from ecgfed_plugins.transport.plain import Plain
 from ecgfed_plugins.transport.rsa4096 import Rsa4096
 from ecgfed_plugins.transport.tenseal import Tenseal
@@ -67,6 +75,11 @@ Register = Callable[[object], None]
 def _each(register: Register, *plugins: object) -> None:
     for plugin in plugins:
         register(plugin)
+
+
+@hookimpl
+def register_tasks(register: Register) -> None:
+    _each(register, SingleLabel, Multilabel, Regression)
 
 
 @hookimpl
@@ -98,6 +111,7 @@ def register_models(register: Register) -> None:
 @hookimpl
 def register_losses(register: Register) -> None:
     _each(register, Focal, WeightedCrossEntropy, AdjustedCrossEntropy, CrossEntropy)
+    _each(register, BinaryCrossEntropy, Asymmetric, Huber)
 
 
 @hookimpl
@@ -108,6 +122,11 @@ def register_privacy(register: Register) -> None:
 @hookimpl
 def register_aggregators(register: Register) -> None:
     _each(register, FedAvg, ClassWeighted, FedProx, FedAdam, Median, TrimmedMean)
+
+
+@hookimpl
+def register_suspensions(register: Register) -> None:
+    _each(register, SkillRule)
 
 
 @hookimpl
@@ -132,10 +151,18 @@ def register_commands(register: Register) -> None:
 
 
 @hookimpl
+def round_finished(job: Job, number: int, rows: Sequence[Mapping[str, Any]]) -> None:
+    if job.config.tensorboard:
+        from ecgfed_plugins.commands.run.tensorboard import write_round
+
+        write_round(job, number, rows)
+
+
+@hookimpl
 def run_finished(job: Job) -> None:
     try:
         if job.config.baselines and not isinstance(job.config.runtime, Network):
-            from ecgfed_plugins.experiments.baselines import add_baselines
+            from ecgfed_plugins.commands.run.baselines import add_baselines
 
             add_baselines(job)
     finally:

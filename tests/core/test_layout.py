@@ -98,7 +98,7 @@ def test_no_plugin_imports_another_or_a_private_name():
 def test_validating_a_run_imports_nothing_heavy():
     code = (
         "import sys, ecgfed_core, ecgfed_core.cli\n"
-        "for name in ecgfed_core.runfile.Registry.load().runs: ecgfed_core.load_config(name)\n"
+        "for name in ecgfed_core.config.runfile.Registry.load().runs: ecgfed_core.load_config(name)\n"
         "print(*{'torch', 'flwr', 'scipy', 'pandas', 'matplotlib', 'cryptography'} & sys.modules.keys())"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.split() == []

@@ -9,8 +9,9 @@ from scipy.stats import gmean
 from sklearn import metrics
 
 from ecgfed_core import EcgfedError
-from ecgfed_core.federation.health import ranking_error
-from ecgfed_core.metrics import ScoreCounts, Tally, threshold_for
+from ecgfed_plugins.shared.scores.score_counts import ScoreCounts
+from ecgfed_plugins.shared.scores.tally import Tally, threshold_for
+from ecgfed_plugins.suspension.probe import ranking_error
 
 CLASSES = list("abcd")
 

@@ -7,7 +7,7 @@ import tomli_w
 from ecgfed_core import EcgfedError, load_config, load_model
 from ecgfed_core.observer import Observer
 from ecgfed_core.storage import cache_home
-from ecgfed_plugins.experiments.grid import sweep
+from ecgfed_plugins.commands.sweep.sweeping import sweep
 from tests.support import TINY, history, model_bytes, train
 
 # The tutorial's own file, so that the page cannot go stale.

@@ -4,9 +4,9 @@ from scipy.special import softmax
 from scipy.stats import binomtest, norm
 
 from ecgfed_core import EcgfedError
-from ecgfed_core.data.beats import SPURIOUS
-from ecgfed_core.metrics import OVERALL_SCORES, log_odds, threshold_for
-from ecgfed_core.predictions import Predictions, pool_beats
+from ecgfed_core.data.predictions import Predictions
+from ecgfed_plugins.shared.scores.tally import OVERALL_SCORES, log_odds, pool_beats, threshold_for
+from ecgfed_plugins.shared.signal.beats import SPURIOUS
 
 
 def predictions(labels, called, patients, missed=(0, 0)):
@@ -51,7 +51,7 @@ def test_twelve_cases_all_found_leave_room_for_doubt(beats):
 
 
 def test_intervals_cover_the_truth_with_few_cases_and_a_good_model(monkeypatch):
-    monkeypatch.setattr("ecgfed_core.metrics.intervals.RESAMPLES", 60)
+    monkeypatch.setattr("ecgfed_plugins.shared.scores.intervals.RESAMPLES", 60)
     rng, labels, covered = np.random.default_rng(0), (np.arange(72) < 12).astype(int), []
     truth = {"recall": norm.cdf(1.5), "auroc": norm.cdf(3 / np.sqrt(2))}
     for _ in range(100):

@@ -9,15 +9,15 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from ecgfed_core import EcgfedError, load_config, load_model
-from ecgfed_core.console import print_result
+from ecgfed_core.cli.printing import print_result
 from ecgfed_core.data.pipeline import load_cohort
+from ecgfed_core.data.predictions import Predictions
 from ecgfed_core.data.split import deal_sites
-from ecgfed_core.metrics import scores_of
-from ecgfed_core.metrics.operating_point import achieved
 from ecgfed_core.observer import Observer
-from ecgfed_core.predictions import PREDICTIONS, Predictions
-from ecgfed_core.runfolder import RunFolder
 from ecgfed_core.storage import write_json
+from ecgfed_core.store.folder import PREDICTIONS, RunFolder
+from ecgfed_plugins.shared.scores.operating_point import achieved
+from ecgfed_plugins.shared.scores.tally import scores_of
 from tests.support import TINY, model_bytes, train
 
 DIAGNOSIS = TINY | {"dataset": {"name": "simulated", "task": "diagnosis", "patients": 60}, "rounds": 2}

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from ecgfed_core import Catalog, EcgfedError, load_config
 from ecgfed_core.config import Settings
-from ecgfed_core.runfile import Registry, dataset_for
-from ecgfed_core.tables import parse_overrides, read_toml
+from ecgfed_core.config.registry import Registry
+from ecgfed_core.config.runfile import dataset_for
+from ecgfed_core.config.tables import parse_overrides, read_toml
 
 CATALOG = Catalog()
 ROOT = Path(__file__).parents[2]

@@ -15,7 +15,7 @@ import tomli_w
 from benchmarks.parties import heed_ctrl_c
 from ecgfed_core import EcgfedError, load_config
 from ecgfed_core.observer import Observer
-from ecgfed_core.runfolder import RunFolder
+from ecgfed_core.store.folder import RunFolder
 from tests.support import TINY, history, model_bytes, train
 
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
-from ecgfed_core.metrics import ScoreCounts
+from ecgfed_plugins.shared.scores.score_counts import ScoreCounts
 
 SCALES = st.sampled_from([1e-6, 1e-3, 1.0, 1e3, 1e6])
 SITE = st.tuples(

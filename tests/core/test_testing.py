@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from ecgfed_core import testing
-from ecgfed_core.catalog import CONTRACTS
+from ecgfed_core.config.catalog import CONTRACTS
 from ecgfed_core.contracts import (
     SERVER,
     Aggregator,

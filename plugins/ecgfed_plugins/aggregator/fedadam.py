@@ -3,8 +3,7 @@ from collections.abc import Collection
 import numpy as np
 from pydantic import Field
 
-from ecgfed_core.contracts import BATCH_STATISTICS, Aggregator, Capability
-from ecgfed_core.data.recording import Floats
+from ecgfed_core.contracts import BATCH_STATISTICS, Aggregator, Capability, Floats
 
 
 class FedAdam(Aggregator):

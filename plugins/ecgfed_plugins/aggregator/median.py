@@ -2,8 +2,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ecgfed_core.contracts import Aggregator
-from ecgfed_core.data.recording import Floats
+from ecgfed_core.contracts import Aggregator, Floats
 
 
 class Median(Aggregator):

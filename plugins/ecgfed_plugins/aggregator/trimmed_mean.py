@@ -3,9 +3,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from pydantic import Field
 
-from ecgfed_core.config import RunConfig
-from ecgfed_core.contracts import Aggregator
-from ecgfed_core.data.recording import Floats
+from ecgfed_core import RunConfig
+from ecgfed_core.contracts import Aggregator, Floats
 
 
 class TrimmedMean(Aggregator):

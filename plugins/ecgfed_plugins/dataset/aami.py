@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ecgfed_core.data.recording import Annotations, Integers
+from ecgfed_core.contracts import Annotations, Integers
 
 # Every beat that WFDB defines. Its scorer, bxb, gives the classes of B, n, r and ?, which MIT-BIH lacks.
 SYMBOLS = {"N": "NLRBej", "S": "AaJSn", "V": "VEr", "F": "F", "Q": "/fQ?"}

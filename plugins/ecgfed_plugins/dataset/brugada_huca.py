@@ -2,8 +2,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ecgfed_core.observer import Observer
-from ecgfed_plugins.dataset.diagnoses import DiagnosisDataset, Entry
+from ecgfed_core import Observer
+from ecgfed_plugins.dataset.diagnoses import DiagnosisDataset, IndexRow
 
 INDEX = "metadata.csv"
 COLUMNS = ("patient_id", "brugada")
@@ -25,11 +25,11 @@ class BrugadaHuca(DiagnosisDataset):
     def classes(self) -> tuple[str, ...]:
         return ("Normal", "Brugada")
 
-    def _index(self, observer: Observer) -> Iterator[Entry]:
+    def _index(self, observer: Observer) -> Iterator[IndexRow]:
         for row in self._rows(INDEX, COLUMNS, observer):
             patient, grade = row["patient_id"], row["brugada"].strip()
             files = tuple(f"files/{patient}/{patient}{suffix}" for suffix in (".hea", ".dat"))
             if grade.isdecimal():  # 1 is confirmed and 2 atypical; the publishers count both.
-                yield Entry(patient, patient, files=files, labels=(int(int(grade) > 0),))
+                yield IndexRow(patient, patient, files=files, labels=(int(int(grade) > 0),))
             else:
-                yield Entry(patient, patient, files=files, fault="no diagnosis")
+                yield IndexRow(patient, patient, files=files, fault="no diagnosis")

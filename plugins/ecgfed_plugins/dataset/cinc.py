@@ -7,9 +7,8 @@ from typing import Any
 
 from pydantic import Field
 
-from ecgfed_core.errors import EcgfedError
-from ecgfed_core.observer import Observer
-from ecgfed_plugins.dataset.diagnoses import Diagnoses, DiagnosisDataset, Entry, classes_with
+from ecgfed_core import EcgfedError, Observer
+from ecgfed_plugins.dataset.diagnoses import Diagnoses, DiagnosisDataset, IndexRow, classes_with
 from ecgfed_plugins.dataset.formats.files import READABLE, TEXT, find_recordings, header_lines, walk
 from ecgfed_plugins.dataset.layouts.folders import may_be_an_ecg
 from ecgfed_plugins.dataset.layouts.manifest import has_manifest
@@ -59,7 +58,7 @@ class Cinc(DiagnosisDataset):
         headers = (file for file in walk(folder) if file.suffix == ".hea")
         return all(ECG_ARRHYTHMIA_RECORD.fullmatch(header.stem) for header in headers)
 
-    def _index(self, observer: Observer) -> Iterator[Entry]:
+    def _index(self, observer: Observer) -> Iterator[IndexRow]:
         copy, headers = self._copy(), self._headers(observer)
         stems = Counter(PurePosixPath(header).stem for header in headers)
         # Diagnoses are in the headers alone, so a capped run fetches growing batches until it is full.
@@ -89,20 +88,20 @@ class Cinc(DiagnosisDataset):
             )
         return headers
 
-    def _entry(self, name: str, header: str, path: Path) -> Entry:
+    def _entry(self, name: str, header: str, path: Path) -> IndexRow:
         if not path.is_file():
-            return Entry(name, name, files=(header,), fault="missing header")
+            return IndexRow(name, name, files=(header,), fault="missing header")
         lines = header_lines(path)
         if len(lines) < 2 or lines[0][1:2] != [str(len(lines) - 1)]:
-            return Entry(name, name, files=(header,), fault="broken header")
+            return IndexRow(name, name, files=(header,), fault="broken header")
         codes = set(re.findall(r"\d+", " ".join(DX_LINE.findall(_text(path)))))
         if not codes:
-            return Entry(name, name, files=(header,), fault="no diagnosis")
+            return IndexRow(name, name, files=(header,), fault="no diagnosis")
         counted = codes if len(codes) == 1 else codes - set(self.alone)
         signals = sorted(
             {str(PurePosixPath(header).parent / PurePosixPath(fields[0]).name) for fields in lines[1:]}
         )
-        return Entry(name, name, files=(header, *signals), labels=classes_with(counted, self.diagnoses))
+        return IndexRow(name, name, files=(header, *signals), labels=classes_with(counted, self.diagnoses))
 
 
 def _mostly_diagnosed(folder: Path) -> bool:

@@ -11,10 +11,8 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from ecgfed_core.data.leads import STANDARD_LEADS
-from ecgfed_core.data.recording import Recording, Source, Unit
-from ecgfed_core.errors import EcgfedError, UnusableRecordError
-from ecgfed_core.observer import Observer
+from ecgfed_core import EcgfedError, Observer, UnusableRecordError
+from ecgfed_core.contracts import STANDARD_LEADS, Recording, Source, Unit
 from ecgfed_plugins.dataset.listing import FileDataset, Listed
 from ecgfed_plugins.dataset.physionet import PHYSIONET, Project
 
@@ -22,7 +20,7 @@ Diagnoses = Annotated[dict[str, Annotated[list[str], Field(min_length=1)]], Fiel
 
 
 @dataclass(frozen=True)
-class Entry:
+class IndexRow:
     """A record of an index: its files, header first, and every class that it is in or else its `fault`."""
 
     name: str
@@ -51,7 +49,7 @@ class DiagnosisDataset(FileDataset):
     mirror: str = Field(PHYSIONET, description="Where to download from.")
 
     @abstractmethod
-    def _index(self, observer: Observer) -> Iterable[Entry]:
+    def _index(self, observer: Observer) -> Iterable[IndexRow]:
         """Every record, in a fixed order. It is read no further than `per_class` requires."""
 
     def unit(self) -> Unit:
@@ -107,8 +105,8 @@ class DiagnosisDataset(FileDataset):
                 f"{copy.folder / name} is not a table of {', '.join(columns)}. Get the publisher's file."
             ) from None
 
-    def _select(self, index: Iterable[Entry], observer: Observer) -> list[Entry]:
-        chosen: list[Entry] = []
+    def _select(self, index: Iterable[IndexRow], observer: Observer) -> list[IndexRow]:
+        chosen: list[IndexRow] = []
         taken, passed = Counter[int](), Counter[str]()
         for entry in index:
             if entry.fault:
@@ -136,7 +134,7 @@ class DiagnosisDataset(FileDataset):
         return chosen
 
 
-def _mark_contradictions(entries: list[Entry], digests: Mapping[str, str]) -> list[Entry]:
+def _mark_contradictions(entries: list[IndexRow], digests: Mapping[str, str]) -> list[IndexRow]:
     """Copies of one signal file in two classes are left out: a published index is not the user's to mend."""
     signals = [tuple(map(digests.get, entry.files[1:])) for entry in entries]
     classes = defaultdict(set)
@@ -149,7 +147,7 @@ def _mark_contradictions(entries: list[Entry], digests: Mapping[str, str]) -> li
     ]
 
 
-def _source(entry: Entry, digests: Mapping[str, str]) -> Source:
+def _source(entry: IndexRow, digests: Mapping[str, str]) -> Source:
     """The fingerprint must cover what the index says, so it also spares `read` a second look at the index."""
     known = {"header": entry.files[0], "labels": entry.labels, "fault": entry.fault}
     return Source(

@@ -7,15 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, field_validator
 
-from ecgfed_core.contracts import ANNOTATIONS, Capability
-from ecgfed_core.data.labels import label_problems
-from ecgfed_core.data.recording import Recording, Source, Unit
-from ecgfed_core.errors import EcgfedError, UnusableRecordError
-from ecgfed_core.observer import Observer
+from ecgfed_core import EcgfedError, Observer, UnusableRecordError
+from ecgfed_core.contracts import ANNOTATIONS, Capability, Recording, Source, Unit
 from ecgfed_plugins.dataset.aami import CLASSES
 from ecgfed_plugins.dataset.formats import (
-    Hints,
     NeedsOptionError,
+    ReadOptions,
     find_recordings,
     fingerprint,
     read_recording,
@@ -27,9 +24,10 @@ from ecgfed_plugins.dataset.layouts.manifest import find_manifest
 from ecgfed_plugins.dataset.layouts.survey import survey_leads
 from ecgfed_plugins.dataset.listing import FileDataset, Listed
 from ecgfed_plugins.dataset.patients import OneRecordPerPatient
+from ecgfed_plugins.shared.labels import chosen_classes, label_problems
 
 if TYPE_CHECKING:
-    from ecgfed_core.config import RunConfig
+    from ecgfed_core import RunConfig
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class _Scan:
     """What is at a path, looked up when first asked for."""
 
     path: Path
-    hints: Hints
+    read_options: ReadOptions
 
     @cached_property
     def layout(self) -> Layout:
@@ -45,7 +43,7 @@ class _Scan:
 
     @cached_property
     def leads(self) -> tuple[str, ...]:
-        return survey_leads(self.path, self.layout, self.hints)
+        return survey_leads(self.path, self.layout, self.read_options)
 
     @cached_property
     def names_patients(self) -> bool:
@@ -53,7 +51,7 @@ class _Scan:
         return all(
             entry.names_patient
             or (self.layout.labels and not entry.label)
-            or isinstance(entry.preview(self.hints), UnusableRecordError)
+            or isinstance(entry.preview(self.read_options), UnusableRecordError)
             for entry in self.layout.entries.values()
         )
 
@@ -103,7 +101,7 @@ class Folder(FileDataset):
             name for member in config.dataset.members() if member is not self for name in member.classes()
         )
         # A site may hold one class of a run, but a class known nowhere else may be a path one level too high.
-        if not more and first.casefold() not in map(str.casefold, config.classes or others):
+        if not more and first.casefold() not in map(str.casefold, chosen_classes(config) or others):
             yield (
                 f"{self.path} has only the class '{first}'. Add another, name it among the run's `classes`, "
                 "or give the folder that holds the class folders."
@@ -139,7 +137,7 @@ class Folder(FileDataset):
         scan = self._scan()
         entry = scan.layout.entries[source.name]
         try:
-            recording = read_recording(entry.path, scan.hints)
+            recording = read_recording(entry.path, scan.read_options)
         except NeedsOptionError as error:
             raise UnusableRecordError(f"unclear {error.option}", str(error)) from None
         if entry.label:
@@ -159,5 +157,5 @@ class Folder(FileDataset):
 
     def _scan(self) -> _Scan:
         path = Path(self.path).expanduser().absolute()
-        fresh = _Scan(path, Hints(self.rate, self.units, self.leads))
+        fresh = _Scan(path, ReadOptions(self.rate, self.units, self.leads))
         return self._scans.setdefault(repr(fresh), fresh)

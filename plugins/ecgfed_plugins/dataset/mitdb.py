@@ -5,10 +5,8 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
-from ecgfed_core.contracts import ANNOTATIONS, Capability, NamedSplit
-from ecgfed_core.data.recording import Recording, Source
-from ecgfed_core.errors import EcgfedError, did_you_mean
-from ecgfed_core.observer import Observer
+from ecgfed_core import EcgfedError, Observer, did_you_mean
+from ecgfed_core.contracts import ANNOTATIONS, Capability, NamedSplit, Recording, Source
 from ecgfed_plugins.dataset.aami import CLASSES
 from ecgfed_plugins.dataset.layouts.manifest import has_manifest
 from ecgfed_plugins.dataset.listing import FileDataset, Listed

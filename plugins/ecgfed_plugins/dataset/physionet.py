@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
 
-from ecgfed_core.errors import EcgfedError
-from ecgfed_core.observer import Observer
-from ecgfed_core.storage import data_home, file_digest, replacing
+from ecgfed_core import EcgfedError, Observer, file_digest, replacing
+from ecgfed_plugins.shared.files import data_home
 
 PHYSIONET = "https://physionet.org/files"
 CHECKSUMS = "SHA256SUMS.txt"

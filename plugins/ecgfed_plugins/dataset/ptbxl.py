@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from ecgfed_core.observer import Observer
-from ecgfed_plugins.dataset.diagnoses import Diagnoses, DiagnosisDataset, Entry, classes_with
+from ecgfed_core import Observer
+from ecgfed_plugins.dataset.diagnoses import Diagnoses, DiagnosisDataset, IndexRow, classes_with
 from ecgfed_plugins.dataset.patients import OneRecordPerPatient
 
 INDEX = "ptbxl_database.csv"
@@ -42,13 +42,13 @@ class Ptbxl(DiagnosisDataset):
             return True
         return all(row["patient_id"] for row in self._rows(INDEX, ("patient_id",), Observer()))
 
-    def _index(self, observer: Observer) -> Iterator[Entry]:
+    def _index(self, observer: Observer) -> Iterator[IndexRow]:
         stem = FILE_COLUMNS[self.rate]
         for row in self._rows(INDEX, ("ecg_id", "patient_id", "scp_codes", stem), observer):
             # The cell is a Python dictionary from codes to likelihoods, where 0 means unknown and not absent.
             codes = re.findall(r"'([^']+)'\s*:", row["scp_codes"])
             patient = row["patient_id"].removesuffix(".0")
-            yield Entry(
+            yield IndexRow(
                 row["ecg_id"].zfill(5),
                 patient or f"record-{row['ecg_id']}",
                 files=(f"{row[stem]}.hea", f"{row[stem]}.dat"),

@@ -2,10 +2,8 @@ from collections.abc import Collection
 
 from pydantic import Field
 
-from ecgfed_core.contracts import ANNOTATIONS, Capability, Dataset
-from ecgfed_core.data.recording import Recording, Source, Unit
-from ecgfed_core.errors import EcgfedError
-from ecgfed_core.observer import Observer
+from ecgfed_core import EcgfedError, Observer
+from ecgfed_core.contracts import ANNOTATIONS, Capability, Dataset, Recording, Source, Unit
 
 ELSEWHERE = "This run's data is at its sites. Use a site's run folder, or give data of your own."
 

@@ -3,12 +3,8 @@ from typing import Literal, Self
 
 from pydantic import Field
 
-from ecgfed_core.config import RunConfig
-from ecgfed_core.contracts import ANNOTATIONS, Capability, Dataset
-from ecgfed_core.data.leads import STANDARD_LEADS
-from ecgfed_core.data.recording import Recording, Source, Unit
-from ecgfed_core.observer import Observer
-from ecgfed_core.seeds import stream
+from ecgfed_core import Observer, RunConfig, stream
+from ecgfed_core.contracts import ANNOTATIONS, STANDARD_LEADS, Capability, Dataset, Recording, Source, Unit
 from ecgfed_plugins.dataset.aami import CLASSES
 
 DIAGNOSES = ("Normal", "RBBB", "Brugada")

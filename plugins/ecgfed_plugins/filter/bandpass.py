@@ -3,9 +3,8 @@ from typing import Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from ecgfed_core.contracts import Filter
-from ecgfed_core.data.recording import Floats
-from ecgfed_core.errors import EcgfedError
+from ecgfed_core import EcgfedError
+from ecgfed_core.contracts import Filter, Floats
 
 
 class Bandpass(Filter):

@@ -1,5 +1,4 @@
-from ecgfed_core.contracts import Filter
-from ecgfed_core.data.recording import Floats
+from ecgfed_core.contracts import Filter, Floats
 
 
 class NoFilter(Filter):

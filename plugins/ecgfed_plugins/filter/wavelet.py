@@ -3,9 +3,8 @@ from collections.abc import Mapping
 import numpy as np
 from pydantic import Field, field_validator
 
-from ecgfed_core.contracts import WHOLE_RECORD, Capability, Filter
-from ecgfed_core.data.recording import Floats
-from ecgfed_core.errors import did_you_mean
+from ecgfed_core import did_you_mean
+from ecgfed_core.contracts import WHOLE_RECORD, Capability, Filter, Floats
 
 # The median absolute value of a standard normal variable.
 NORMAL_MAD = 0.6745

@@ -17,3 +17,8 @@ def class_weights(counts: Tensor, power: float) -> Tensor:
     counts = counts.clamp(min=1)
     weights = counts**-power
     return weights * counts.sum() / (weights * counts).sum()
+
+
+def over_known_labels(if_present: Tensor, if_absent: Tensor, targets: Tensor) -> Tensor:
+    """Each example's mean over the labels, to which one that its site never recorded adds nothing."""
+    return (if_present * (targets == 1) + if_absent * (targets == 0)).mean(1)

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from ecgfed_core.contracts import EVERYONE, SERVER, Partitioner
-from ecgfed_core.data.recording import Integers
-from ecgfed_core.errors import EcgfedError
+from ecgfed_core import EcgfedError
+from ecgfed_core.contracts import EVERYONE, SERVER, Integers, Partitioner
 
 
 class BySite(Partitioner):

@@ -2,8 +2,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ecgfed_core.contracts import Partitioner
-from ecgfed_core.data.recording import Integers
+from ecgfed_core.contracts import Integers, Partitioner
 
 
 class Iid(Partitioner):

@@ -3,8 +3,7 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import Field
 
-from ecgfed_core.contracts import Partitioner
-from ecgfed_core.data.recording import Integers
+from ecgfed_core.contracts import Integers, Partitioner
 from ecgfed_plugins.partitioner.shares import deal_by_shares
 
 

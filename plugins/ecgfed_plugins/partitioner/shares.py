@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ecgfed_core.data.recording import Integers
+from ecgfed_core.contracts import Integers
 
 # One unit each for training, validation and the test.
 FEWEST_UNITS = 3

@@ -16,13 +16,13 @@ EARLY_STOP_SHARE = 0.05
 
 @dataclass(frozen=True)
 class Account:
-    """A view of a site's ledger, under the run's whole `epsilon` and `delta`.
+    """A view of a site's state, under the run's whole `epsilon` and `delta`.
 
-    A ledger without `counts_epsilon` is of ecgfed 0.1: it published its size, counted its classes in
+    A state without `counts_epsilon` is of ecgfed 0.1: it published its size, counted its classes in
     steps, and kept no delta for stopping early.
     """
 
-    ledger: dict[str, Any]
+    state: dict[str, Any]
     epsilon: float
     delta: float
 
@@ -30,46 +30,46 @@ class Account:
         self, counts_epsilon: float, rate: float, round_steps: int, rounds: int, noise: float | None
     ) -> None:
         """Unless `noise` is given, it is the least with which every round fits."""
-        ledger, planned = self.ledger, max(rounds, 1) * round_steps
-        ledger.update(
+        state, planned = self.state, max(rounds, 1) * round_steps
+        state.update(
             counts_epsilon=counts_epsilon, sample_rate=rate, round_steps=round_steps, rounds=rounds, steps=0
         )
-        ledger["noise_multiplier"] = noise or noise_for(
+        state["noise_multiplier"] = noise or noise_for(
             self.epsilon - counts_epsilon, rate, planned, (1 - EARLY_STOP_SHARE) * self.delta
         )
         if not noise and not self.allows(
             planned
         ):  # Steps are whole, so those that stand for the counts round up.
-            ledger["noise_multiplier"] = noise_for(self.epsilon, rate, self._as_steps(planned), self.delta)
+            state["noise_multiplier"] = noise_for(self.epsilon, rate, self._as_steps(planned), self.delta)
 
     def allows(self, more_steps: int) -> bool:
-        steps = self.ledger["steps"] + more_steps
+        steps = self.state["steps"] + more_steps
         delta = (1 - EARLY_STOP_SHARE) * self.delta if self._counts_epsilon else self.delta
         proved = self._counts_epsilon + self._epsilon_of(steps, delta)
         return max(proved, self._epsilon_of(self._as_steps(steps), self.delta)) <= self.epsilon
 
     def spent(self) -> tuple[float, int]:
         """The epsilon so far, and a number of steps for which the accountant gives no less."""
-        steps = self._as_steps(self.ledger["steps"])
-        return (self._epsilon_of(steps, self.delta) if self.ledger["steps"] else self._counts_epsilon), steps
+        steps = self._as_steps(self.state["steps"])
+        return (self._epsilon_of(steps, self.delta) if self.state["steps"] else self._counts_epsilon), steps
 
     def cost(self) -> tuple[float, float]:
         """An epsilon and delta that hold if the run ends here, even for someone who chose when it ends."""
-        ledger = self.ledger
+        state = self.state
         if not self._counts_epsilon:
             return self.epsilon, self.delta
-        if not (rounds := -(-ledger["steps"] // ledger["round_steps"])):
+        if not (rounds := -(-state["steps"] // state["round_steps"])):
             return self._counts_epsilon, 0.0
-        if rounds > ledger["rounds"] or not self.allows(ledger["round_steps"]):
+        if rounds > state["rounds"] or not self.allows(state["round_steps"]):
             return self.epsilon, self.delta
-        delta = EARLY_STOP_SHARE * self.delta / ledger["rounds"]
-        early = self._counts_epsilon + self._epsilon_of(rounds * ledger["round_steps"], delta)
+        delta = EARLY_STOP_SHARE * self.delta / state["rounds"]
+        early = self._counts_epsilon + self._epsilon_of(rounds * state["round_steps"], delta)
         # Never less than the run itself reports.
         return min(max(early, self.spent()[0]), self.epsilon), self.delta
 
     @property
     def _counts_epsilon(self) -> float:
-        return float(self.ledger.get("counts_epsilon", 0))
+        return float(self.state.get("counts_epsilon", 0))
 
     def _as_steps(self, steps: int) -> int:
         """The fewest steps that cost as much as these and the class counts together."""
@@ -83,4 +83,4 @@ class Account:
         )
 
     def _epsilon_of(self, steps: int, delta: float) -> float:
-        return epsilon_of(self.ledger["noise_multiplier"], self.ledger["sample_rate"], steps, delta)
+        return epsilon_of(self.state["noise_multiplier"], self.state["sample_rate"], steps, delta)

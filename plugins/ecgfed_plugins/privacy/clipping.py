@@ -13,7 +13,7 @@ import torch
 from opacus import GradSampleModule
 from torch import Tensor, nn
 
-from ecgfed_core.errors import EcgfedError
+from ecgfed_core import EcgfedError
 
 Losses = Callable[[Tensor], Tensor]
 Autocast = Callable[[], AbstractContextManager[Any]]

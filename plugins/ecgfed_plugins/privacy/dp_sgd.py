@@ -1,4 +1,4 @@
-"""One site's DP-SGD: Poisson sampling, clipping, noise, and the ledger that counts every release."""
+"""One site's DP-SGD: Poisson sampling, clipping, noise, and the state that counts every release."""
 
 import hashlib
 import math
@@ -11,10 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ecgfed_core.contracts import Guard, Lesson, Plan, Spend, Step
-from ecgfed_core.contracts.privacy import PrivacyUnit
-from ecgfed_core.data.recording import Integers
-from ecgfed_core.errors import EcgfedError
+from ecgfed_core import EcgfedError
+from ecgfed_core.contracts import Guard, Integers, LocalTraining, Plan, PrivacyUnit, Spend, Step
 from ecgfed_plugins.privacy.account import Account
 from ecgfed_plugins.privacy.clipping import clipper_for
 from ecgfed_plugins.privacy.entropy import Entropy
@@ -28,7 +26,7 @@ class DpSgd(Guard):
     """The true number of units is used only to draw them. Every setting follows from the released one."""
 
     plan: Plan
-    ledger: dict[str, Any]
+    state: dict[str, Any]
     counts_epsilon: float
     epsilon: float
     delta: float
@@ -41,30 +39,30 @@ class DpSgd(Guard):
     releases_training_statistics = False
 
     def __post_init__(self) -> None:
-        plan, ledger = self.plan, self.ledger
+        plan, state = self.plan, self.state
         owners = plan.owners(self.unit)
         _, self._unit_of_beat, self._lengths = np.unique(owners, return_inverse=True, return_counts=True)
         self._beats_by_unit = np.argsort(self._unit_of_beat, kind="stable")
         self._starts = np.cumsum(self._lengths) - self._lengths
-        self._group = 1 if self.unit == "beat" else self.beats_per_patient
-        self._account = Account(ledger, self.epsilon, self.delta)
-        if fresh := not ledger:
+        self._group = self.beats_per_patient if plan.example == "beat" != self.unit else 1
+        self._account = Account(state, self.epsilon, self.delta)
+        if fresh := not state:
             self._release_counts()
         # A run begun by ecgfed 0.1 has published the true size, and goes on with it.
-        self._size: int = ledger.get("size", len(self._lengths))
+        self._size: int = state.get("size", len(self._lengths))
         self._rate = min(1.0, plan.batch_size / self._size)
         self._round_steps = max(1, round(plan.epochs / self._rate))
         if fresh:
             self._account.open(
                 self.counts_epsilon, self._rate, self._round_steps, plan.rounds, self.noise_multiplier
             )
-        self._noise: float = ledger["noise_multiplier"]
+        self._noise: float = state["noise_multiplier"]
 
     def size(self) -> tuple[int, PrivacyUnit]:
         return self._size, self.unit
 
     def class_counts(self) -> list[float]:
-        return list(self.ledger["class_counts"])
+        return list(self.state["class_counts"])
 
     def spent(self) -> Spend:
         epsilon, steps = self._account.spent()
@@ -82,8 +80,8 @@ class DpSgd(Guard):
     def exhausted(self) -> bool:
         if self._account.allows(self._round_steps):
             return False
-        # Said only now, since it depends on the released size, which must be on the ledger first.
-        if not self.ledger["steps"]:
+        # Said only now, since it depends on the released size, which must be on the state first.
+        if not self.state["steps"]:
             raise EcgfedError(
                 f"privacy.noise_multiplier {self._noise:g} spends epsilon {self.epsilon:g} per {self.unit} "
                 "within one round. Raise it, or remove it to have the noise calibrated."
@@ -93,16 +91,16 @@ class DpSgd(Guard):
     def _release_counts(self) -> None:
         """The Laplace mechanism on the units' class shares, which add up to one. Their sum is the size."""
         beats = np.zeros((len(self._lengths), self.plan.classes), np.int64)
-        np.add.at(beats, (self._unit_of_beat, self.plan.labels), 1)
-        shares, scale = (beats * GRID // self._lengths[:, None]).sum(0), 1 / self.counts_epsilon
+        np.add.at(beats, self._unit_of_beat, self.plan.counts.clip(0))
+        shares, scale = (beats * GRID // beats.sum(1, keepdims=True).clip(1)).sum(0), 1 / self.counts_epsilon
         counts = (shares + self._entropy("counts").laplace(self.plan.classes, scale * GRID)) / GRID
         # A count below the noise would give a rare class a wild weight, and a site none at all.
-        self.ledger.update(
+        self.state.update(
             class_counts=counts.clip(scale).tolist(), size=max(round(counts.sum()), math.ceil(scale))
         )
 
-    def gradients(self, lesson: Lesson) -> Iterator[Step]:
-        network, examples, entropy = lesson.network, lesson.examples, self._entropy(self.ledger["steps"])
+    def gradients(self, training: LocalTraining) -> Iterator[Step]:
+        network, examples, entropy = training.network, training.examples, self._entropy(self.state["steps"])
         buffers = [buffer.clone() for buffer in network.buffers()]
         with clipper_for(network, self._group, self.clip) as clipper:
             for step in range(1, self._round_steps + 1):
@@ -111,8 +109,8 @@ class DpSgd(Guard):
                 index = examples.index(self._beats_of(self._draw(entropy), entropy))
                 total = entropy.normal(clipper.size, index.device).mul_(self._noise * self.clip)
                 for part in index.split(clipper.examples_at_once) if len(index) else ():
-                    losses = partial(_losses, lesson, examples.labels[part])
-                    clipper.add_to(total, examples.inputs(part), losses, lesson.autocast)
+                    losses = partial(_losses, training, examples.labels[part])
+                    clipper.add_to(total, examples.inputs(part), losses, training.autocast)
                 # The expected size of the batch is public; its true size is not.
                 clipper.set_gradients(total.div_(self._rate * self._size))
                 yield Step(step / self._round_steps)
@@ -123,7 +121,7 @@ class DpSgd(Guard):
 
     def _draw(self, entropy: Entropy) -> Integers:
         """A Poisson sample of the units. Every step starts here, so it is counted here."""
-        self.ledger["steps"] += 1
+        self.state["steps"] += 1
         return entropy.subset(len(self._lengths), self._rate)
 
     def _beats_of(self, units: Integers, entropy: Entropy) -> Integers:
@@ -140,5 +138,5 @@ class DpSgd(Guard):
         return Entropy(os.urandom(32))
 
 
-def _losses(lesson: Lesson, labels: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
-    return lesson.loss(logits, labels)
+def _losses(training: LocalTraining, labels: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+    return training.loss(logits, labels)

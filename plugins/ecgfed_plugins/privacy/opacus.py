@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from ecgfed_core.config import RunConfig
+from ecgfed_core import RunConfig
 from ecgfed_core.contracts import (
     BATCH_STATISTICS,
     EXACT_COUNTS,
@@ -13,9 +13,9 @@ from ecgfed_core.contracts import (
     Guard,
     Plan,
     Privacy,
+    PrivacyUnit,
     Promise,
 )
-from ecgfed_core.contracts.privacy import PrivacyUnit
 
 # Noise falls with epsilon times the number of units, and sites' noises add in quadrature.
 # Below this much of that product, spectral_mlp does little better than chance on simulated patients.
@@ -80,10 +80,10 @@ class Opacus(Privacy):
         guaranteed = not self.repeatable_noise
         return Promise(epsilon=self.epsilon, delta=self.delta, unit=self.unit, guaranteed=guaranteed)
 
-    def cost(self, ledger: dict[str, Any]) -> Promise:
+    def cost(self, state: dict[str, Any]) -> Promise:
         from ecgfed_plugins.privacy.account import Account
 
-        epsilon, delta = Account(ledger, self.epsilon, self.delta).cost()
+        epsilon, delta = Account(state, self.epsilon, self.delta).cost()
         return self.promise().model_copy(update={"epsilon": epsilon, "delta": delta})
 
     def doubts(self, sizes: Sequence[int]) -> Iterable[str]:
@@ -96,7 +96,7 @@ class Opacus(Privacy):
             )
         yield "The sites' training sizes and class counts carry noise."
 
-    def guard(self, plan: Plan, ledger: dict[str, Any]) -> Guard:
+    def guard(self, plan: Plan, state: dict[str, Any]) -> Guard:
         from ecgfed_plugins.privacy.dp_sgd import DpSgd
 
-        return DpSgd(plan, ledger, COUNTS_SHARE[self.unit] * self.epsilon, **self.model_dump())
+        return DpSgd(plan, state, COUNTS_SHARE[self.unit] * self.epsilon, **self.model_dump())

@@ -3,12 +3,8 @@ from contextlib import contextmanager
 
 from pydantic import Field
 
+from ecgfed_core import KEYS, Remark, RunFolder, deal_sites, load_cohort, write_csv, write_file
 from ecgfed_core.contracts import SERVER, Fleet, Job, Runtime, Transport
-from ecgfed_core.data.cohort import Remark
-from ecgfed_core.data.pipeline import load_cohort
-from ecgfed_core.data.split import deal_sites
-from ecgfed_core.runfolder import KEYS, RunFolder
-from ecgfed_core.storage import write_csv, write_file
 
 
 class Local(Runtime):
@@ -22,7 +18,7 @@ class Local(Runtime):
 
     @contextmanager
     def start(self, job: Job) -> Iterator[Fleet]:
-        from ecgfed_plugins.runtime.workers import SiteSpec, count_workers, start_workers
+        from ecgfed_plugins.shared.workers import SiteSpec, count_workers, start_workers
 
         config, folder = job.config, job.folder
         with start_workers(count_workers(self.workers, config), config, job.observer) as workers:
@@ -37,8 +33,8 @@ class Local(Runtime):
                 write_csv(folder.remarks, [Remark._fields, *cohort.remarks])
             _provision(config.transport, folder, list(holdings))
 
-            from ecgfed_core.federation.wire import SERVER_NODE
-            from ecgfed_plugins.runtime.grid import LocalGrid
+            from ecgfed_core import SERVER_NODE
+            from ecgfed_plugins.shared.local_grid import LocalGrid
 
             nodes = {site: SERVER_NODE + 1 + index for index, site in enumerate(holdings)}
             homes = {site: folder.sites.resolve() / site for site in holdings}

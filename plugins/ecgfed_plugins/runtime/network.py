@@ -4,9 +4,9 @@ from pathlib import Path
 
 from pydantic import Field, field_validator
 
-from ecgfed_core.config import RunConfig
+from ecgfed_core import RunConfig
 from ecgfed_core.contracts import Fleet, Job, Runtime
-from ecgfed_plugins.deployment.rules import unsafe
+from ecgfed_plugins.commands.deploy.rules import unsafe
 
 
 class Network(Runtime):
@@ -27,7 +27,7 @@ class Network(Runtime):
     @field_validator("listen")
     @classmethod
     def _has_a_port(cls, listen: str | None) -> str | None:
-        from ecgfed_plugins.deployment.roster import host_and_port
+        from ecgfed_plugins.shared.keys.roster import host_and_port
 
         if listen is not None:
             host_and_port(listen)
@@ -43,8 +43,8 @@ class Network(Runtime):
             yield "Real sites cannot pool their data, so `baselines` trains nothing here."
 
     def start(self, job: Job) -> AbstractContextManager[Fleet]:
-        from ecgfed_plugins.deployment.convening import Terms, convene
-        from ecgfed_plugins.deployment.kit import Kit
+        from ecgfed_plugins.commands.deploy.handshake import Terms, gather_sites
+        from ecgfed_plugins.shared.keys.kit import Kit
 
         kit = Kit.open(Path(str(self.kit)), of_server=True)
-        return convene(job, kit, Terms(self.sites, self.quorum, self.timeout, self.listen))
+        return gather_sites(job, kit, Terms(self.sites, self.quorum, self.timeout, self.listen))

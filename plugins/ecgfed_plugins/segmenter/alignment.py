@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ecgfed_core.data.recording import Floats, Integers
+from ecgfed_core.contracts import Floats, Integers
 from ecgfed_plugins.segmenter.filters import multiply, smoother
 
 REACH_SECONDS = 0.075

@@ -1,7 +1,6 @@
 from collections.abc import Mapping
 
-from ecgfed_core.contracts import ANNOTATIONS, Capability, Segmenter
-from ecgfed_core.data.recording import Annotations, Integers, Recording
+from ecgfed_core.contracts import ANNOTATIONS, Annotations, Capability, Integers, Recording, Segmenter
 
 
 class Annotation(Segmenter):

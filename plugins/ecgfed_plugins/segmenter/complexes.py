@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.signal import find_peaks
 
-from ecgfed_core.data.recording import Floats, Integers
+from ecgfed_core.contracts import Floats, Integers
 from ecgfed_plugins.segmenter.alignment import align
 from ecgfed_plugins.segmenter.ends import settle_ends
 from ecgfed_plugins.segmenter.envelope import envelope

@@ -7,7 +7,7 @@ sight is matched against the whole beats beside it, and the complex counts if it
 import numpy as np
 from numpy.typing import NDArray
 
-from ecgfed_core.data.recording import Floats, Integers
+from ecgfed_core.contracts import Floats, Integers
 from ecgfed_plugins.segmenter.envelope import Envelope
 
 Positions = NDArray[np.float64]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import maximum_filter1d, uniform_filter1d
 
-from ecgfed_core.data.recording import Floats, Integers
+from ecgfed_core.contracts import Floats, Integers
 from ecgfed_plugins.segmenter.filters import band_pass, low_pass, neighbourhoods, running_median, smoother
 
 BAND_HZ = (7, 40)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.signal import firwin
 from threadpoolctl import ThreadpoolController
 
-from ecgfed_core.data.recording import Floats, Integers
+from ecgfed_core.contracts import Floats, Integers
 
 Number = TypeVar("Number", np.float32, np.int64)
 

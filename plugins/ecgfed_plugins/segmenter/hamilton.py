@@ -4,10 +4,8 @@ from typing import ClassVar, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from ecgfed_core.contracts import Capability, Segmenter
-from ecgfed_core.data.leads import lead_name
-from ecgfed_core.data.recording import Floats, Integers, Recording
-from ecgfed_core.errors import UnusableRecordError
+from ecgfed_core import UnusableRecordError
+from ecgfed_core.contracts import Capability, Floats, Integers, Recording, Segmenter, lead_name
 from ecgfed_plugins.segmenter.stretches import ADAPTIVE, find_in_stretches
 
 # BioSPPy's time grows with the square of a signal's length.

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 from scipy.ndimage import maximum_filter1d, uniform_filter1d
 
-from ecgfed_core.data.recording import Floats, Integers
+from ecgfed_core.contracts import Floats, Integers
 from ecgfed_plugins.segmenter.filters import running_median
 
 SLOPE_SECONDS = 0.08

@@ -2,8 +2,7 @@ from collections.abc import Mapping
 
 from pydantic import Field
 
-from ecgfed_core.contracts import Capability, Segmenter
-from ecgfed_core.data.recording import Integers, Recording
+from ecgfed_core.contracts import Capability, Integers, Recording, Segmenter
 from ecgfed_plugins.segmenter.stretches import ADAPTIVE, find_in_stretches
 
 STRETCH_SECONDS = 600

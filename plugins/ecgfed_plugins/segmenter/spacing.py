@@ -1,6 +1,6 @@
 import numpy as np
 
-from ecgfed_core.data.recording import Floats, Integers
+from ecgfed_core.contracts import Floats, Integers
 
 
 def keep_apart(peaks: Integers, heights: Floats, least: float, length: int) -> Integers:

@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ecgfed_core.contracts import WHOLE_RECORD
-from ecgfed_core.data.recording import Floats, Integers
+from ecgfed_core.contracts import WHOLE_RECORD, Floats, Integers
 
 ADAPTIVE = {WHOLE_RECORD: 'Use annotated beats, or set privacy.unit = "patient" and split.by = "patient".'}
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import tenseal
 
-from ecgfed_core.data.recording import Floats
+from ecgfed_core.contracts import Floats
 
 BITS = 23
 LEVELS = 2 ** (BITS - 1) - 4096

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ecgfed_core.data.recording import Floats, Integers
+from ecgfed_core.contracts import Floats, Integers
 
 # A buffer holds statistics of activations, such as a variance, which are far larger than any weight.
 BUFFER_RANGE = 2**16

@@ -20,11 +20,8 @@ import tenseal
 import tenseal.sealapi as seal
 from numpy.typing import NDArray
 
-from ecgfed_core.contracts import SERVER, Codec, Envelope, Options
-from ecgfed_core.data.recording import Floats, Integers
-from ecgfed_core.errors import EcgfedError, RefusedMessageError
-from ecgfed_core.federation.messages import pack, unpack
-from ecgfed_core.storage import write_file
+from ecgfed_core import EcgfedError, RefusedMessageError, pack, unpack, write_file
+from ecgfed_core.contracts import SERVER, Codec, Envelope, Floats, Integers, Options
 from ecgfed_plugins.transport import first_format
 from ecgfed_plugins.transport.fixed_point import FixedPoint
 from ecgfed_plugins.transport.site_envelope import SiteEnvelope

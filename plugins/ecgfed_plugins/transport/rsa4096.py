@@ -11,11 +11,11 @@ class Rsa4096(Transport):
     seals = True
 
     def provision(self, keys: Mapping[str, Path]) -> None:
-        from ecgfed_plugins.transport.rsa_envelope import write_keys
+        from ecgfed_plugins.shared.keys.rsa_envelope import write_keys
 
         write_keys(keys)
 
     def envelope(self, party: str, keys: Path) -> Envelope:
-        from ecgfed_plugins.transport.rsa_envelope import RsaEnvelope
+        from ecgfed_plugins.shared.keys.rsa_envelope import RsaEnvelope
 
         return RsaEnvelope(keys)

@@ -9,9 +9,8 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
+from ecgfed_core import RefusedMessageError, check_size
 from ecgfed_core.contracts import Address, Envelope
-from ecgfed_core.errors import RefusedMessageError
-from ecgfed_core.federation.link import check_size
 
 NONCE_BYTES = 12
 

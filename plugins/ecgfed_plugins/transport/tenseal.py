@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from ecgfed_core.config import RunConfig
+from ecgfed_core import RunConfig
 from ecgfed_core.contracts import PLAINTEXT_UPDATES, Capability, Codec, Transport
 
 

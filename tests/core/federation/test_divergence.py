@@ -14,9 +14,9 @@ from ecgfed_core.federation.site import Site
 from ecgfed_core.learning.soundness import has_diverged
 from ecgfed_core.observer import Observer
 from ecgfed_core.storage import load_arrays, save_arrays
-from ecgfed_plugins.dataset.formats import Hints
-from ecgfed_plugins.inference.evaluation import evaluate
-from ecgfed_plugins.inference.prediction import Unusable, predict
+from ecgfed_plugins.commands.evaluate.evaluation import evaluate
+from ecgfed_plugins.commands.predict.prediction import Unusable, predict
+from ecgfed_plugins.dataset.formats import ReadOptions
 from tests.support import TINY, history, hooks_for, train
 
 TRANSPORTS = pytest.mark.parametrize("transport", ["plain", "tenseal"])
@@ -156,10 +156,10 @@ def test_an_input_on_which_a_model_fails_gets_a_reason_and_no_label(finished):
     cohort = load_cohort(model.config, Observer())
     beat = np.pad(cohort.signal[0, 0], (0, 50), "edge")
     np.savetxt("ecg.csv", np.tile(beat, 12), "%.5f", header="II", comments="")
-    hints = Hints(rate=360, units="mV")
-    assert not isinstance(next(predict(model, "ecg.csv", hints=hints)), Unusable)
+    read_options = ReadOptions(rate=360, units="mV")
+    assert not isinstance(next(predict(model, "ecg.csv", read_options=read_options)), Unusable)
     model.network.register_forward_hook(lambda module, inputs, logits: logits / 0)
-    assert next(predict(model, "ecg.csv", hints=hints)) == Unusable(
+    assert next(predict(model, "ecg.csv", read_options=read_options)) == Unusable(
         "ecg", "the model's outputs for it are not finite"
     )
     with pytest.raises(EcgfedError, match="not finite for 5 of 5"):

@@ -8,8 +8,8 @@ from ecgfed_core import EcgfedError
 from ecgfed_core.federation import link, wire
 from ecgfed_core.federation.messages import Report
 from ecgfed_core.federation.site import Site
-from ecgfed_core.metrics import Tally
 from ecgfed_core.storage import cell
+from ecgfed_plugins.shared.scores.tally import Tally
 from tests.support import TINY, history, model_bytes, stored_weights, train
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from ecgfed_core.config import Train
-from ecgfed_core.contracts import Guard, Lesson, Step
+from ecgfed_core.contracts import Guard, LocalTraining, Step
 from ecgfed_core.learning.optimizer import Optimizer
 from ecgfed_core.learning.training import train_round
 
@@ -31,7 +31,7 @@ class OneStep(Guard):
 def test_a_step_in_round_three(options, expected):
     network = nn.Linear(2, 1, bias=False)
     nn.init.zeros_(network.weight)
-    lesson, shown = Lesson(network, None, None, nullcontext, None), []
+    lesson, shown = LocalTraining(network, None, None, nullcontext, None), []
     assert train_round(lesson, OneStep(), Train(learning_rate=0.1, **options), 3, shown.append) == 0.25
     np.testing.assert_allclose(network.weight.detach()[0], expected, rtol=1e-5)
     assert shown == [1.0]

@@ -1,6 +1,6 @@
 import numpy as np
 
-from ecgfed_core.combinations import needs_of
+from ecgfed_core.config.combinations import needs_of
 from ecgfed_core.testing import AggregatorSuite
 from ecgfed_plugins.aggregator.fedavg import FedAvg
 

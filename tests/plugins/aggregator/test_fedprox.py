@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from ecgfed_core.config import Train
-from ecgfed_core.contracts import Guard, Lesson, Step
+from ecgfed_core.contracts import Guard, LocalTraining, Step
 from ecgfed_core.learning.training import train_round
 from ecgfed_core.testing import AggregatorSuite
 from ecgfed_plugins.aggregator.fedprox import FedProx
@@ -39,7 +39,7 @@ class TestFedProx(AggregatorSuite):
             optimizer.step()
             optimizer.zero_grad()
         options = Train(optimizer="sgd", learning_rate=0.1, momentum=0)
-        lesson = Lesson(network, None, None, nullcontext, None)
+        lesson = LocalTraining(network, None, None, nullcontext, None)
         train_round(lesson, Overwriting(), options, 1, lambda fraction: None, self.plugin.regulariser)
         torch.testing.assert_close(network.state_dict(), expected.state_dict())
 

@@ -12,8 +12,8 @@ from ecgfed_core.data.leads import STANDARD_LEADS
 from ecgfed_core.errors import EcgfedError, UnusableRecordError
 from ecgfed_core.testing.samples import sample_recording
 from ecgfed_plugins.dataset.formats import (
-    Hints,
     NeedsOptionError,
+    ReadOptions,
     edf,
     find_recordings,
     fingerprint,
@@ -60,7 +60,7 @@ def test_wfdb_by_any_of_its_names_and_in_blocks(tmp_path, monkeypatch, name):
     folder = tmp_path / "ward [3] é"
     folder.mkdir()
     write_wfdb(folder)
-    assert_is_the_signal(read_recording(folder / name, Hints(500, "uV", ["I", "V6"])))
+    assert_is_the_signal(read_recording(folder / name, ReadOptions(500, "uV", ["I", "V6"])))
 
 
 def test_wfdb_gaps_units_and_other_channels(tmp_path):
@@ -72,12 +72,12 @@ def test_wfdb_gaps_units_and_other_channels(tmp_path):
 
 def test_wfdb_defaults_are_not_taken_as_stated(tmp_path):
     header = write_wfdb(tmp_path, line="2", gain="0")
-    for hints, option in ((None, "rate"), (Hints(360), "units")):
+    for read_options, option in ((None, "rate"), (ReadOptions(360), "units")):
         with pytest.raises(NeedsOptionError) as caught:
-            read_recording(header, hints)
+            read_recording(header, read_options)
         assert caught.value.option == option
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
-    assert_is_the_signal(read_recording(header, Hints(360, 200)))
+    assert_is_the_signal(read_recording(header, ReadOptions(360, 200)))
 
 
 def test_wfdb_leads_faster_than_the_frame_keep_their_rate(tmp_path):
@@ -147,7 +147,7 @@ def test_a_negated_lead_is_turned_upright_in_every_format(tmp_path):
         ("", ",", ["-ii", "V1"]),
     ):
         np.savetxt(tmp_path / "rec.csv", SIGNAL.T, "%.3f", separator, header=header, comments="")
-        assert_is_the_signal(read_recording(tmp_path / "rec.csv", Hints(360, "mV", leads)), expected)
+        assert_is_the_signal(read_recording(tmp_path / "rec.csv", ReadOptions(360, "mV", leads)), expected)
     both = read_recording(write_wfdb(tmp_path, leads=("-II", "II")))
     assert both.leads == ("-II", "II")
     np.testing.assert_allclose(both.signal, SIGNAL, atol=1e-4)
@@ -237,7 +237,7 @@ def test_edf_keeps_its_ecg_channels(tmp_path, monkeypatch):
 def test_edf_without_a_unit_asks_for_one(tmp_path):
     with pytest.raises(NeedsOptionError, match="does not state its unit"):
         read_recording(path := write_edf(tmp_path, unit=""))
-    assert_is_the_signal(read_recording(path, Hints(units="µV")))
+    assert_is_the_signal(read_recording(path, ReadOptions(units="µV")))
 
 
 def test_interrupted_edf_is_not_joined_up(tmp_path):
@@ -306,7 +306,7 @@ def test_any_bytes_give_a_recording_or_a_plain_error(tmp_path, suffix, place, no
     path = find_recordings(path)[0]
     assert fingerprint(path)
     try:
-        recording = read_recording(path, Hints(360, "mV"))
+        recording = read_recording(path, ReadOptions(360, "mV"))
     except EcgfedError:
         return
     assert len(recording.signal) == len(recording.leads) and not np.isinf(recording.signal).any()

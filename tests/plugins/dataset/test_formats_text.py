@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 from ecgfed_core.data.leads import DERIVED, STANDARD_LEADS
 from ecgfed_core.errors import EcgfedError, UnusableRecordError
 from ecgfed_core.testing.samples import sample_recording
-from ecgfed_plugins.dataset.formats import Hints, NeedsOptionError, read_recording
+from ecgfed_plugins.dataset.formats import NeedsOptionError, ReadOptions, read_recording
 from ecgfed_plugins.dataset.formats.text import body
 
 SIGNAL = sample_recording().signal[:, :1440].round(3)
-MV = Hints(360, "mV")
-NAMED = Hints(360, "mV", ["mlii", "v1"])
+MV = ReadOptions(360, "mV")
+NAMED = ReadOptions(360, "mV", ["mlii", "v1"])
 
 
 def rows(pattern, signal=SIGNAL):
@@ -27,9 +27,9 @@ TIMED = rows("{t:.3f},{a:.3f},{b:.3f}")
 
 @pytest.fixture
 def read(tmp_path):
-    def call(text, hints=None, **arguments):
+    def call(text, read_options=None, **arguments):
         (tmp_path / "ecg.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_recording(tmp_path / "ecg.csv", hints, **arguments)
+        return read_recording(tmp_path / "ecg.csv", read_options, **arguments)
 
     return call
 
@@ -62,9 +62,9 @@ SAME = {
     ),
     "title without header": (
         "Export at 0.36 kHz, in millivolts\nAge,54\n" + PLAIN,
-        Hints(leads=["II", "V1"]),
+        ReadOptions(leads=["II", "V1"]),
     ),
-    "the file knows better": ("time (s),II (mV),V1 (mV)\n" + TIMED, Hints(500, "uV", ["I", "V6"])),
+    "the file knows better": ("time (s),II (mV),V1 (mV)\n" + TIMED, ReadOptions(500, "uV", ["I", "V6"])),
     "a unit that amplitudes disprove": ("II (V),V1 (V)\n" + PLAIN, MV),
 }
 
@@ -79,7 +79,7 @@ def test_every_form_gives_the_same_recording(read, form):
 def test_one_column_with_decimal_commas_and_a_blank_line(read):
     lines = rows("{a:.3f}").replace(".", ",").splitlines()
     lines[7] = ""
-    recording = read("Sample Rate,360 hertz\nUnit,mV\n\n" + "\n".join(lines), Hints(leads=["I"]))
+    recording = read("Sample Rate,360 hertz\nUnit,mV\n\n" + "\n".join(lines), ReadOptions(leads=["I"]))
     np.testing.assert_allclose(recording.signal[0], np.where(np.arange(1440) == 7, np.nan, SIGNAL[0]))
 
 
@@ -89,20 +89,20 @@ ASKS = {
     "a filter is no rate": ("Notch 50 Hz\nHeart rate: 60\nII (mV),V1 (mV)\n" + PLAIN, None, "rate"),
     "two rates": ("fs = 500\ntime (s),II (mV),V1 (mV)\n" + TIMED, None, "rate"),
     "seconds called milliseconds": ("time (ms),II (mV),V1 (mV)\n" + TIMED, None, "rate"),
-    "no unit": ("II,V1\n" + PLAIN, Hints(360), "units"),
-    "a gain is no unit": ("Gain: 10 mm/mV\nResolution 4.88 uV\nII,V1\n" + PLAIN, Hints(360), "units"),
-    "too small": ("II,V1\n" + PLAIN, Hints(360, "uV"), "units"),
-    "too large": ("II (mV),V1 (mV)\n" + PLAIN.replace(".", ""), Hints(360), "units"),
+    "no unit": ("II,V1\n" + PLAIN, ReadOptions(360), "units"),
+    "a gain is no unit": ("Gain: 10 mm/mV\nResolution 4.88 uV\nII,V1\n" + PLAIN, ReadOptions(360), "units"),
+    "too small": ("II,V1\n" + PLAIN, ReadOptions(360, "uV"), "units"),
+    "too large": ("II (mV),V1 (mV)\n" + PLAIN.replace(".", ""), ReadOptions(360), "units"),
     "no names": (PLAIN, MV, "leads"),
-    "too few names": (PLAIN, Hints(360, "mV", ["II"]), "leads"),
+    "too few names": (PLAIN, ReadOptions(360, "mV", ["II"]), "leads"),
 }
 
 
 @pytest.mark.parametrize("case", ASKS)
 def test_what_is_not_stated_is_asked_for(read, case):
-    text, hints, option = ASKS[case]
+    text, read_options, option = ASKS[case]
     with pytest.raises(NeedsOptionError, match=rf"ecg\.csv .* --set dataset\.{option}=") as caught:
-        read(text, hints)
+        read(text, read_options)
     assert caught.value.option == option and "--set" not in caught.value.problem
 
 
@@ -179,19 +179,20 @@ def test_twelve_columns_in_another_order_are_not(read, order, message):
 
 def test_real_exports(real_data):
     muse = real_data / "exports/MUSE_20180111_155115_19000.csv"
-    recording = read_recording(muse, Hints(500, "uV"))
+    recording = read_recording(muse, ReadOptions(500, "uV"))
     assert recording.leads == STANDARD_LEADS
     np.testing.assert_allclose(recording.signal.T, np.loadtxt(muse, delimiter=",") / 1000, rtol=1e-6)
 
     railed = real_data / "exports/challenge-2011/1003574.txt"
     with pytest.raises(NeedsOptionError, match="look like I, II, III, aVR, aVF, aVL"):
-        read_recording(railed, Hints(500, 200))
+        read_recording(railed, ReadOptions(500, 200))
     recording = read_recording(
-        railed, Hints(500, 200, ["I", "II", "III", "aVR", "aVF", "aVL", "V1", "V2", "V3", "V4", "V5", "V6"])
+        railed,
+        ReadOptions(500, 200, ["I", "II", "III", "aVR", "aVF", "aVL", "V1", "V2", "V3", "V4", "V5", "V6"]),
     )
     np.testing.assert_allclose(recording.signal.T, np.loadtxt(railed, delimiter=",")[:, 1:] / 200, rtol=1e-6)
     with pytest.raises(UnusableRecordError, match="flat"):
-        read_recording(railed.with_stem("1002603"), Hints(500, 200))
+        read_recording(railed.with_stem("1002603"), ReadOptions(500, 200))
 
 
 PIECES = [
@@ -214,9 +215,9 @@ PIECES = [
 @pytest.mark.filterwarnings("error")
 @settings(max_examples=200, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.sampled_from(PIECES), max_size=40), st.integers(1, 30), st.sampled_from([None, NAMED]))
-def test_any_text_gives_a_recording_or_a_plain_error(read, pieces, repeats, hints):
+def test_any_text_gives_a_recording_or_a_plain_error(read, pieces, repeats, read_options):
     try:
-        recording = read("".join(pieces) * repeats, hints)
+        recording = read("".join(pieces) * repeats, read_options)
     except EcgfedError:
         return
     assert len(recording.signal) == len(recording.leads) and not np.isinf(recording.signal).any()
@@ -225,6 +226,6 @@ def test_any_text_gives_a_recording_or_a_plain_error(read, pieces, repeats, hint
 def test_given_leads_that_the_signal_contradicts_are_refused(real_data):
     chapman = next((real_data / "exports").rglob("MUSE*.csv"))
     swapped = (*STANDARD_LEADS[:4], "aVF", "aVL", *STANDARD_LEADS[6:])
-    assert read_recording(chapman, Hints(500, "uV", STANDARD_LEADS)).leads == STANDARD_LEADS
+    assert read_recording(chapman, ReadOptions(500, "uV", STANDARD_LEADS)).leads == STANDARD_LEADS
     with pytest.raises(NeedsOptionError, match="another order: I, II, III, aVR, aVL, aVF"):
-        read_recording(chapman, Hints(500, "uV", swapped))
+        read_recording(chapman, ReadOptions(500, "uV", swapped))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from ecgfed_core.combinations import needs_of
+from ecgfed_core.config.combinations import needs_of
 from ecgfed_core.contracts import WHOLE_RECORD
 from ecgfed_core.learning.weights import build_network
 from ecgfed_core.testing import ExplainerSuite, ModelSuite

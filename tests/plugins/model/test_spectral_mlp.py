@@ -1,7 +1,7 @@
 import numpy as np
 from scipy.fft import dct
 
-from ecgfed_core.combinations import needs_of
+from ecgfed_core.config.combinations import needs_of
 from ecgfed_core.testing import ModelSuite
 from ecgfed_core.testing.samples import SHAPE, sample_inputs
 from ecgfed_plugins.model.spectral_mlp import SpectralMlp

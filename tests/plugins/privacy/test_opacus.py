@@ -14,13 +14,13 @@ from torch import nn
 from benchmarks import faults
 from benchmarks.parties import write_hospitals
 from ecgfed_core import EcgfedError, api, load_config, load_model
-from ecgfed_core.contracts import Lesson, Plan
+from ecgfed_core.contracts import LocalTraining, Plan
 from ecgfed_core.data.examples import Examples
 from ecgfed_core.data.pipeline import load_cohort
 from ecgfed_core.data.split import deal_sites
 from ecgfed_core.federation.link import Link
-from ecgfed_core.federation.memory import MEMORY, Memory
 from ecgfed_core.federation.messages import Report
+from ecgfed_core.federation.site_state import SITE_STATE, SiteState
 from ecgfed_core.observer import Observer
 from ecgfed_core.testing import PrivacySuite
 from ecgfed_core.testing.samples import sample_cohort
@@ -81,7 +81,7 @@ def site(tmp_path):
     plan = Plan(cohort.labels, cohort.patients, 3, rounds=2, epochs=40, batch_size=20, seed=0)
     network = nn.Sequential(nn.Flatten(), nn.Linear(240, 3))
     examples = Examples(cohort, np.arange(len(plan.labels)), ["signal"])
-    return plan, Lesson(network, examples, nn.CrossEntropyLoss(reduction="none"), nullcontext, None)
+    return plan, LocalTraining(network, examples, nn.CrossEntropyLoss(reduction="none"), nullcontext, None)
 
 
 def test_whole_patients_are_poisson_sampled_and_every_step_is_counted(site, monkeypatch):
@@ -200,7 +200,7 @@ def check_accounts(result, budget=2.0):
     privacy = result.metrics["privacy"]
     for name, spent in privacy["sites"].items():
         assert spent["epsilon"] == pytest.approx(independent_epsilon(**spent), rel=1e-3)
-        ledger = Memory.load(result.folder / "sites" / name / MEMORY).ledger
+        ledger = SiteState.load(result.folder / "sites" / name / SITE_STATE).ledger
         of_steps = independent_epsilon(**spent | {"steps": ledger["steps"]})
         assert spent["epsilon"] > ledger["counts_epsilon"] + 0.999 * of_steps
     assert privacy["epsilon"] == max(spent["epsilon"] for spent in privacy["sites"].values()) <= budget
@@ -239,7 +239,7 @@ def test_a_repeated_round_is_on_the_ledger_and_releases_nothing_new(monkeypatch)
 
     def crashing(link, content, number, recipient):
         if isinstance(content, Report) and (link._party, number) == ("site-1", 2):
-            ledger = Memory.load(Path("run/sites/site-1") / MEMORY).ledger
+            ledger = SiteState.load(Path("run/sites/site-1") / SITE_STATE).ledger
             assert ledger["steps"] == 2 * ledger["round_steps"]
             released.append(content.update)
             if len(released) == 1:
@@ -349,7 +349,7 @@ def test_a_subset_takes_each_unit_independently(rate):
 
 @pytest.mark.parametrize("rolled_back", [False, True])
 def test_a_lost_or_older_ledger_stops_the_run(rolled_back):
-    path, copies = Path("run/sites/site-0") / MEMORY, {}
+    path, copies = Path("run/sites/site-0") / SITE_STATE, {}
 
     class Stop(Observer):
         def round_started(self, number, *_):

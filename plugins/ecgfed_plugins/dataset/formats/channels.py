@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from ecgfed_core.data.leads import STANDARD_LEADS, lead_name
-from ecgfed_core.errors import UnusableRecordError
+from ecgfed_core import UnusableRecordError
+from ecgfed_core.contracts import STANDARD_LEADS, lead_name
 
 _UNIT = re.compile(r"(.*?)\s*[(\[](.*)[)\]]|(.*?)(?:^|\W|_)(?:in )?([muμn]v|m?s|m?sec)", re.I)
 _DECORATION = re.compile(r"^(?:(?:e[ck]g|leads?)[\W_]*)+|^d(?=i+$)|[\W_]+(?:ref|e[ck]g|lead)$", re.I)

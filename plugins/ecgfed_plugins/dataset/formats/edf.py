@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ecgfed_core.errors import UnusableRecordError
+from ecgfed_core import UnusableRecordError
 from ecgfed_plugins.dataset.formats.channels import ecg_channels, split_label
 from ecgfed_plugins.dataset.formats.limits import BLOCK_VALUES, MAX_CHANNELS, check_limit, check_size
 from ecgfed_plugins.dataset.formats.stored import Stored, failing_as

@@ -8,8 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
-from ecgfed_core.errors import EcgfedError
-from ecgfed_core.storage import file_digest
+from ecgfed_core import EcgfedError, file_digest
 from ecgfed_plugins.dataset.formats.limits import MAX_FILE_BYTES, MAX_HEADER_BYTES
 
 TEXT = (".csv", ".tsv", ".txt", ".tab", ".asc")

@@ -1,6 +1,6 @@
 """The largest recording that is read. A 48-hour, 12-lead Holter at 1,000 Hz has 2 billion values."""
 
-from ecgfed_core.errors import UnusableRecordError
+from ecgfed_core import UnusableRecordError
 
 MAX_VALUES = 10**10
 MAX_DAYS = 31

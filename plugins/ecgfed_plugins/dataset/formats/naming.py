@@ -7,11 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ecgfed_core.data.leads import DERIVED, STANDARD_LEADS
-from ecgfed_core.data.recording import Floats
-from ecgfed_core.errors import UnusableRecordError
+from ecgfed_core import UnusableRecordError
+from ecgfed_core.contracts import DERIVED, STANDARD_LEADS, Floats
 from ecgfed_plugins.dataset.formats.channels import NEGATED, is_lead, split_label
-from ecgfed_plugins.dataset.formats.hints import NeedsOptionError
+from ecgfed_plugins.dataset.formats.read_options import NeedsOptionError
 from ecgfed_plugins.dataset.formats.stored import Stored
 
 _LIMBS = {"I": (1.0, 0.0), "II": (0.0, 1.0), **DERIVED}

@@ -5,34 +5,36 @@ from pathlib import Path
 
 import numpy as np
 
-from ecgfed_core.data.recording import Recording
-from ecgfed_core.errors import UnusableRecordError
+from ecgfed_core import UnusableRecordError
+from ecgfed_core.contracts import Recording
 from ecgfed_plugins.dataset.formats.edf import read_edf
 from ecgfed_plugins.dataset.formats.files import UNREADABLE, main_file, parts
-from ecgfed_plugins.dataset.formats.hints import Hints, NeedsOptionError
 from ecgfed_plugins.dataset.formats.limits import MAX_FILE_BYTES, MAX_RATE, MIN_RATE, check_limit, check_size
 from ecgfed_plugins.dataset.formats.naming import name_leads
+from ecgfed_plugins.dataset.formats.read_options import NeedsOptionError, ReadOptions
 from ecgfed_plugins.dataset.formats.stored import Stored
 from ecgfed_plugins.dataset.formats.text import read_text
 from ecgfed_plugins.dataset.formats.units import to_millivolts
 from ecgfed_plugins.dataset.formats.wfdb_record import read_wfdb
 
 
-def read_recording(path: Path, hints: Hints | None = None, *, limit: int | None = None) -> Recording:
+def read_recording(
+    path: Path, read_options: ReadOptions | None = None, *, limit: int | None = None
+) -> Recording:
     """The ECG leads of a file at its own rate; with `limit`, about that many samples and no annotations.
 
     Raises `UnusableRecordError` for a file that no option can mend, and otherwise `NeedsOptionError`.
     """
-    hints = hints or Hints()
+    read_options = read_options or ReadOptions()
     # Overflow in a file of nonsense ends as gaps or as an implausible amplitude.
     with np.errstate(all="ignore"):
         stored = _read(path, limit)
         if not stored.signal.size:
             raise UnusableRecordError("no samples")
-        rate = _rate(path, stored.rate, hints.rate)
+        rate = _rate(path, stored.rate, read_options.rate)
         check_size(len(stored.signal), stored.signal.shape[1], rate)
-        signal = to_millivolts(path, stored, rate, hints.units)
-        return Recording(signal, rate, name_leads(path, stored, hints.leads), stored.annotations)
+        signal = to_millivolts(path, stored, rate, read_options.units)
+        return Recording(signal, rate, name_leads(path, stored, read_options.leads), stored.annotations)
 
 
 def _read(path: Path, limit: int | None) -> Stored:

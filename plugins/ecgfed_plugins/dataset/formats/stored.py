@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from ecgfed_core.data.recording import Annotations, Floats
-from ecgfed_core.errors import EcgfedError, UnusableRecordError
+from ecgfed_core import EcgfedError, UnusableRecordError
+from ecgfed_core.contracts import Annotations, Floats
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ecgfed_core.data.recording import Floats
-from ecgfed_core.errors import EcgfedError
-from ecgfed_plugins.dataset.formats.hints import NeedsOptionError
+from ecgfed_core import EcgfedError
+from ecgfed_core.contracts import Floats
+from ecgfed_plugins.dataset.formats.read_options import NeedsOptionError
 from ecgfed_plugins.dataset.formats.stored import Stored
 
 _PREFIXES = {"": 1e-3, "m": 1.0, "milli": 1.0, "u": 1e3, "μ": 1e3, "micro": 1e3, "n": 1e6, "nano": 1e6}

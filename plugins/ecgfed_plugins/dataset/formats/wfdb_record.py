@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ecgfed_core.data.recording import Annotations, Floats
-from ecgfed_core.errors import UnusableRecordError
+from ecgfed_core import UnusableRecordError
+from ecgfed_core.contracts import Annotations, Floats
 from ecgfed_plugins.dataset.aami import beat_annotations
 from ecgfed_plugins.dataset.formats.channels import ecg_channels, split_label
 from ecgfed_plugins.dataset.formats.files import header_lines, parts

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ecgfed_core.errors import EcgfedError
+from ecgfed_core import EcgfedError
 from ecgfed_plugins.dataset.formats.files import is_annotated
-from ecgfed_plugins.dataset.layouts.entry import Entry, record_name
 from ecgfed_plugins.dataset.layouts.folders import list_folder
+from ecgfed_plugins.dataset.layouts.listed_file import ListedFile, record_name
 from ecgfed_plugins.dataset.layouts.manifest import find_manifest, read_manifest
 
 
@@ -14,7 +14,7 @@ from ecgfed_plugins.dataset.layouts.manifest import find_manifest, read_manifest
 class Layout:
     """`entries` are in the order of their names. Without `labels`, the labels are beat annotations."""
 
-    entries: dict[str, Entry]
+    entries: dict[str, ListedFile]
     labels: tuple[str, ...]
 
 

@@ -9,10 +9,10 @@ from itertools import islice
 from pathlib import Path
 from unicodedata import normalize
 
-from ecgfed_core.data.labels import ONE_CLASS_EACH
-from ecgfed_core.errors import EcgfedError
+from ecgfed_core import EcgfedError
 from ecgfed_plugins.dataset.formats.files import TEXT, main_file, open_text
-from ecgfed_plugins.dataset.layouts.entry import Entry
+from ecgfed_plugins.dataset.layouts.listed_file import ListedFile
+from ecgfed_plugins.shared.labels import SEVERAL_LABELS
 
 COLUMNS = ("path", "patient", "label", "site")
 _SYNONYMS = {"file": "path", "filename": "path", "filepath": "path", "patientid": "patient", "class": "label"}
@@ -38,8 +38,8 @@ def find_manifest(path: Path) -> Path | None:
     return None
 
 
-def read_manifest(path: Path) -> list[Entry]:
-    entries: dict[Path, Entry] = {}
+def read_manifest(path: Path) -> list[ListedFile]:
+    entries: dict[Path, ListedFile] = {}
     sites: dict[str, str] = {}
     spellings: dict[tuple[str, str], str] = {}
     for line, row in _rows(path):
@@ -57,11 +57,11 @@ def read_manifest(path: Path) -> list[Entry]:
             spellings.setdefault((key, _gist(row[key])), normalize("NFC", row[key])) for key in COLUMNS[1:]
         )
         file = os.path.normpath(path.parent / row["path"].replace("\\", "/"))
-        entry = Entry(main_file(Path(file)), patient, label, site)
+        entry = ListedFile(main_file(Path(file)), patient, label, site)
         earlier = entries.setdefault(entry.path, entry)
         if label and earlier.label not in ("", label):
             raise EcgfedError(
-                f"{where} lists {row['path']} again, as '{label}' after '{earlier.label}'. {ONE_CLASS_EACH}"
+                f"{where} lists {row['path']} again, as '{label}' after '{earlier.label}'. {SEVERAL_LABELS}"
             )
         if earlier != entry:
             raise EcgfedError(f"{where} lists {row['path']} again, with other values. Keep one of the rows.")

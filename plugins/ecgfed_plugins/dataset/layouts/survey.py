@@ -4,17 +4,16 @@ from collections import Counter, defaultdict
 from itertools import islice
 from pathlib import Path
 
-from ecgfed_core.data.leads import DERIVED, STANDARD_LEADS
-from ecgfed_core.data.recording import Recording
-from ecgfed_core.errors import EcgfedError, UnusableRecordError
-from ecgfed_plugins.dataset.formats import Hints, NeedsOptionError
+from ecgfed_core import EcgfedError, UnusableRecordError
+from ecgfed_core.contracts import DERIVED, STANDARD_LEADS, Recording
+from ecgfed_plugins.dataset.formats import NeedsOptionError, ReadOptions
 from ecgfed_plugins.dataset.layouts import Layout
-from ecgfed_plugins.dataset.layouts.entry import Entry, Preview
+from ecgfed_plugins.dataset.layouts.listed_file import ListedFile, Preview
 
 SAMPLED = 12
 
 
-def survey_leads(path: Path, layout: Layout, hints: Hints) -> tuple[str, ...]:
+def survey_leads(path: Path, layout: Layout, read_options: ReadOptions) -> tuple[str, ...]:
     """The leads that suit most recordings.
 
     A missing option is an error if two or more, and a quarter, of one class at one site need it. Fewer are
@@ -26,7 +25,7 @@ def survey_leads(path: Path, layout: Layout, hints: Hints) -> tuple[str, ...]:
             groups[entry.label, entry.site].append(entry)
     previews, by_class = [], defaultdict[str, list[Preview]](list)
     for (label, _), entries in groups.items():
-        sample = _sample(entries, hints)
+        sample = _sample(entries, read_options)
         asking = [preview for preview in sample if isinstance(preview, NeedsOptionError)]
         if len(asking) >= max(2, len(sample) / 4):
             raise asking[0]
@@ -44,14 +43,14 @@ def survey_leads(path: Path, layout: Layout, hints: Hints) -> tuple[str, ...]:
         raise next(preview for preview in previews if isinstance(preview, NeedsOptionError))
     first = next(iter(groups.values()))[0]
     raise EcgfedError(
-        f"No recording in {path} can be read. The first is {first.path} ({first.preview(hints)})."
+        f"No recording in {path} can be read. The first is {first.path} ({first.preview(read_options)})."
     )
 
 
-def _sample(entries: list[Entry], hints: Hints) -> list[Preview]:
+def _sample(entries: list[ListedFile], read_options: ReadOptions) -> list[Preview]:
     """Previews spread over the entries, passing over unusable files."""
     stride = max(1, len(entries) // SAMPLED)
-    previews = (entry.preview(hints) for offset in range(stride) for entry in entries[offset::stride])
+    previews = (entry.preview(read_options) for offset in range(stride) for entry in entries[offset::stride])
     return list(
         islice((preview for preview in previews if not isinstance(preview, UnusableRecordError)), SAMPLED)
     )

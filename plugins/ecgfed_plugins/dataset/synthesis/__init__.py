@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from ecgfed_core.data.leads import STANDARD_LEADS
-from ecgfed_core.data.recording import UNLABELLED, Annotations, Recording
+from ecgfed_core.contracts import STANDARD_LEADS, UNLABELLED, Annotations, Recording
 
 from .artefacts import draw_noise
 from .rhythm import draw_rhythm, draw_sinus_rhythm

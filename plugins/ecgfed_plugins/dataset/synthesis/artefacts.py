@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ecgfed_core.data.recording import Floats
+from ecgfed_core.contracts import Floats
 
 SECONDS_BETWEEN_MOVEMENTS = 45.0
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ecgfed_core.data.recording import Integers
+from ecgfed_core.contracts import Integers
 
 Reals = NDArray[np.float64]
 

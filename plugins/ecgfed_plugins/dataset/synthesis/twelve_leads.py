@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ecgfed_core.data.recording import Floats, Integers
+from ecgfed_core.contracts import Floats, Integers
 
 from .rhythm import Reals, Rhythm
 from .waves import PEAK, ST_T, TIMING, VECTOR, dipole, narrow_complex, p_waves, render, repeated

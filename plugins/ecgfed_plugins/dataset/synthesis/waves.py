@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from ecgfed_core.data.recording import Floats, Integers
+from ecgfed_core.contracts import Floats, Integers
 
 from .rhythm import F, N, Q, Reals, Rhythm, S, V
 

@@ -1,4 +1,4 @@
-"""ResNet18 along time, on (batch, time, channels).
+"""A ResNet along time, on (batch, time, channels).
 
 On an image one pixel high, only the middle row of a 2-D kernel ever meets the signal. This network holds
 those rows alone, and is the same function. Its layers have torchvision's names.
@@ -79,14 +79,26 @@ class Block(nn.Module):
 
 
 class ResNet(nn.Module):
-    def __init__(self, leads: int, classes: int, group_norm: bool = False) -> None:
+    """`blocks` counts each stage's, and `stem` is the first convolution's taps and stride."""
+
+    def __init__(
+        self,
+        leads: int,
+        classes: int,
+        group_norm: bool = False,
+        blocks: tuple[int, ...] = (2, 2, 2, 2),
+        stem: tuple[int, int] = (3, 1),
+    ) -> None:
         super().__init__()
         self.only_linear_weights = group_norm
         norm = GroupNorm if group_norm else BatchNorm
-        self.conv1, self.bn1 = Convolution(leads, STAGES[0][0], 3), norm(STAGES[0][0])
+        self.conv1, self.bn1 = Convolution(leads, STAGES[0][0], *stem), norm(STAGES[0][0])
         self.layer1, self.layer2, self.layer3, self.layer4 = (
-            nn.Sequential(Block(channels, filters, stride, norm), Block(filters, filters, 1, norm))
-            for channels, filters, stride in STAGES
+            nn.Sequential(
+                Block(channels, filters, stride, norm),
+                *(Block(filters, filters, 1, norm) for _ in range(count - 1)),
+            )
+            for (channels, filters, stride), count in zip(STAGES, blocks, strict=True)
         )
         self.fc = nn.Linear(STAGES[-1][1], classes)
         for layer in self.modules():
@@ -95,12 +107,17 @@ class ResNet(nn.Module):
                 # He's scale for the square kernel, so that a learning rate means what it does in 2-D.
                 nn.init.normal_(layer.linear.weight, std=(2 / layer.linear.out_features) ** 0.5 / layer.taps)
 
-    def forward(self, signal: Tensor) -> Tensor:
-        return self.feature_map(signal).logits
+    def forward(self, signal: Tensor, *fields: Tensor) -> Tensor:
+        return self.feature_map(signal, *fields).logits
 
-    def feature_map(self, signal: Tensor) -> FeatureMap:
+    def feature_map(self, signal: Tensor, *fields: Tensor) -> FeatureMap:
         features = self.bn1(self.conv1(signal.transpose(1, 2)))
         # Pooling commutes with ReLU, and halves its work.
         features = _from_image(functional.max_pool2d(_as_image(features), (1, 3), (1, 2), (0, 1))).relu()
         features = self.layer4(self.layer3(self.layer2(self.layer1(features))))
-        return FeatureMap(self.fc(features.mean(1)), features, STRIDE * torch.arange(features.shape[1]))
+        centres = STRIDE * self.conv1.stride * torch.arange(features.shape[1])
+        return FeatureMap(self.classify(features.mean(1), *fields), features, centres)
+
+    def classify(self, pooled: Tensor, *fields: Tensor) -> Tensor:
+        logits: Tensor = self.fc(pooled)
+        return logits

@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from ecgfed_core.errors import EcgfedError
+from ecgfed_core import EcgfedError
 from ecgfed_plugins.model.networks.resnet import BatchNorm, Convolution, GroupNorm
 
 REPOSITORY, FILE = "timm/resnet18.a1_in1k", "model.safetensors"

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from ecgfed_core.data.recording import Floats
-from ecgfed_core.errors import UnusableRecordError
+from ecgfed_core import UnusableRecordError
+from ecgfed_core.contracts import Floats
 from ecgfed_plugins.dataset.formats.files import open_text
 from ecgfed_plugins.dataset.formats.limits import BLOCK_VALUES, check_size
 from ecgfed_plugins.dataset.formats.stored import failing_as

@@ -5,8 +5,8 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
-from ecgfed_core.data.recording import Integers
-from ecgfed_core.errors import UnusableRecordError
+from ecgfed_core import UnusableRecordError
+from ecgfed_core.contracts import Integers
 from ecgfed_plugins.dataset.formats.channels import is_lead
 from ecgfed_plugins.dataset.formats.text.cells import TIME_OF_DAY
 from ecgfed_plugins.dataset.formats.text.shape import Column

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from ecgfed_core.errors import UnusableRecordError
+from ecgfed_core import UnusableRecordError
 from ecgfed_plugins.dataset.formats.channels import is_lead, split_label
 from ecgfed_plugins.dataset.formats.text.cells import is_number
 from ecgfed_plugins.dataset.formats.units import SECONDS, scale_of

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import mode
 
-from ecgfed_core.errors import UnusableRecordError
+from ecgfed_core import UnusableRecordError
 from ecgfed_plugins.dataset.formats.channels import is_lead, split_label
 from ecgfed_plugins.dataset.formats.files import open_text
 from ecgfed_plugins.dataset.formats.limits import MAX_CHANNELS

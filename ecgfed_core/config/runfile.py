@@ -1,0 +1,191 @@
+"""A run as it is written: a file or a registry name, what it extends, `--data` and `--set`."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from ecgfed_core.config.catalog import CONTRACTS, Catalog
+from ecgfed_core.config.plugin_files import check_allowed, is_allowed
+from ecgfed_core.config.registry import Registry
+from ecgfed_core.config.run_config import RunConfig
+from ecgfed_core.config.tables import Table, anchor, merge, nested, plugin_names, read_toml
+from ecgfed_core.config.validation import assemble, configure_task, refusal
+from ecgfed_core.contracts import Dataset
+from ecgfed_core.errors import EcgfedError, did_you_mean
+from ecgfed_core.storage import FORMAT, check_format
+
+RunSpec = str | Path | Mapping[str, Any]
+
+CONFIG = "config.toml"
+# A run folder's config.toml holds these beside the run itself.
+STAMPS = ("format", "run_id", "versions")
+ONLY_FOR_TRAINING = ("loss", "aggregator", "suspension", "transport", "runtime")
+# A description may speak of any other key, and nothing tells of which it does, so a change voids it.
+NOT_DESCRIBED = ("seed", "report", "baselines", "tensorboard", "explainer", "runtime")
+
+
+def load_config(
+    spec: RunSpec,
+    *,
+    data: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    catalog: Catalog | None = None,
+) -> RunConfig:
+    """Resolve and validate a run: a registry name, a run file, a run folder or a mapping."""
+    return RunFile.find(spec, catalog).changed(data, overrides).validate()
+
+
+@dataclass(frozen=True)
+class RunFile:
+    """`table` has every layer merged. `unnamed` holds the hook points whose plugin is still a default."""
+
+    table: Table
+    origin: str
+    catalog: Catalog
+    registry: Registry
+    unnamed: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, table: Mapping[str, Any], origin: str, catalog: Catalog) -> Self:
+        """The table over the package's defaults, with no file read and no code loaded."""
+        registry = Registry.load()
+        return cls(registry.defaults, origin, catalog, registry, frozenset(registry.defaults)).under(table)
+
+    @classmethod
+    def find(cls, spec: RunSpec, catalog: Catalog | None = None) -> Self:
+        found = cls.of({}, "the run", catalog or Catalog())
+        runs = found.registry.runs
+        if isinstance(spec, Mapping):
+            table = dict(spec)
+        elif isinstance(spec, str) and spec in runs:
+            table = {"extends": spec, "description": runs[spec].get("description", "")}
+            found = replace(found, origin=f"run '{spec}'")
+        else:
+            path = Path(spec) / CONFIG if Path(spec).is_dir() else Path(spec)
+            if not path.is_file():
+                hint = did_you_mean(str(spec), [*runs, *map(str, path.parent.glob("*.toml"))])
+                raise EcgfedError(f"'{spec}' is neither a run file nor a run in the registry. {hint}")
+            table, found = anchor(read_toml(path), path.parent), replace(found, origin=str(path))
+        check_format(found.origin, table.get("format", FORMAT))
+        if "run_id" not in table:
+            found._check_names(table)
+        for layer in found.registry.layers_of(_without(table, STAMPS), found.origin):
+            found = found.under(layer)
+        return found
+
+    @classmethod
+    def stored(cls, path: Path, catalog: Catalog) -> RunConfig:
+        """The config of a trained run. Neither its data nor what only trained it need be at hand."""
+        table = read_toml(path)
+        check_format(path, table.get("format"))
+        for file in filter(is_allowed, _plugin_files(table)):
+            catalog.add_file(file)
+        gone = [
+            point
+            for point in ONLY_FOR_TRAINING
+            if any(name not in catalog.plugins[point] for name in plugin_names(table.get(point, [])))
+        ]
+        try:
+            return cls.of(_without(table, (*STAMPS, *gone)), str(path), catalog).assemble()
+        except EcgfedError:
+            for file in _plugin_files(table):
+                check_allowed(file, path)
+            raise
+
+    def under(self, layer: Mapping[str, Any]) -> Self:
+        """With one more layer on top. Tables merge, and what the user names is never replaced."""
+        named = {key for key, spec in layer.items() if not isinstance(spec, dict) or "name" in spec}
+        return replace(self, table=merge(self.table, layer), unnamed=self.unnamed - named)
+
+    def replacing(self, **values: Any) -> Self:
+        """With these keys replaced whole; None removes one."""
+        table = {key: value for key, value in (self.table | values).items() if value is not None}
+        return replace(self, table=table, unnamed=self.unnamed - values.keys())
+
+    def changed(self, data: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Self:
+        """After `--data` and each `--set`, with its plugin files loaded and its paths absolute."""
+        if "sweep" in self.table:
+            raise EcgfedError(f"{self.origin} is a grid of runs. Start it with `ecgfed sweep`.")
+        layers, typed = [nested(key, value) for key, value in (overrides or {}).items()], Table()
+        for layer in layers:
+            typed = merge(typed, layer)
+        for file in _plugin_files(anchor(self.table | typed, Path())):
+            self.catalog.use_file(file)
+        self._check_names(typed)
+        changed = self
+        if data is not None:
+            of_its_task = self.under({"task": typed["task"]}) if "task" in typed else self
+            changed = self.under({"dataset": of_its_task.dataset_for(str(data))})
+        for layer in layers:
+            changed = changed.under(layer)
+        if "description" not in typed and changed._described() != self._described():
+            changed = changed.under({"description": ""})
+        return replace(changed, table=anchor(changed.table, Path()))
+
+    def dataset_for(self, data: str) -> Table:
+        """The table of the dataset that `--data` names, or of the first that recognises that path."""
+        datasets = self.catalog.plugins["dataset"]
+        if data in datasets:
+            return {"name": data}
+        path = Path(os.path.expanduser(data))  # noqa: PTH111 - pathlib raises for an unknown ~user.
+        if not path.exists():
+            hint = did_you_mean(data, datasets)
+            raise EcgfedError(f"'{data}' is neither a dataset nor a path that exists. {hint}")
+        task = configure_task(self.table, self.catalog, [])
+        for dataset in self.catalog.every("dataset"):
+            assert issubclass(dataset, Dataset)
+            if task and task.targets not in (dataset.only_for or [task.targets]):
+                continue
+            if (options := dataset.options_for(path.resolve())) is not None:
+                return {"name": dataset.name, **options}
+        raise EcgfedError(f"No dataset recognises {path}. `ecgfed plugins dataset` lists what can be read.")
+
+    def assemble(self) -> RunConfig:
+        """Each setting and plugin checked alone, which touches no data."""
+        return assemble(self._with_task_defaults(), self.catalog, self.origin)
+
+    def validate(self) -> RunConfig:
+        """The run checked whole: that its plugins fit together and fit its data."""
+        config = self.assemble()
+        for point in self.unnamed & self.registry.fallbacks.keys():
+            if config.unmet_needs(getattr(config, point)):
+                other = self.falling_back(point).assemble()
+                config = config if other.unmet_needs(getattr(other, point)) else other
+        if problems := list(dict.fromkeys(config.problems())):
+            raise refusal(self.origin, problems)
+        return config
+
+    def falling_back(self, point: str) -> Self:
+        """With the registry's stand-in at that hook point, under the options that are there."""
+        return self.replacing(**{point: self.table[point] | {"name": self.registry.fallbacks[point]}})
+
+    def _with_task_defaults(self) -> Table:
+        table, task = dict(self.table), configure_task(self.table, self.catalog, [])
+        for key, default in merge({}, task.defaults() if task else {}).items():
+            own = table.get(key, default)
+            if key in self.unnamed and isinstance(own, dict):
+                table[key] = default | _without(own, ["name"])
+            else:
+                table[key] = default | own if key not in CONTRACTS and isinstance(own, dict) else own
+        return table
+
+    def _described(self) -> Table:
+        return _without(self.table, NOT_DESCRIBED) | {"runtime": plugin_names(self.table.get("runtime", []))}
+
+    def _check_names(self, typed: Table) -> None:
+        """Where the user wrote a name that two plugins have, either may be meant."""
+        for point in CONTRACTS.keys() & typed.keys():
+            for name in plugin_names(typed[point]):
+                self.catalog.check_unrivalled(point, name)
+
+
+def _without(table: Mapping[str, Any], keys: Iterable[str]) -> Table:
+    return {key: value for key, value in table.items() if key not in keys}
+
+
+def _plugin_files(table: Table) -> list[Path]:
+    """What is not a list of paths is left for validation to name."""
+    files = table.get("plugin_files")
+    return [Path(file) for file in files if isinstance(file, str)] if isinstance(files, list) else []

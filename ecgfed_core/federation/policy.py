@@ -1,0 +1,123 @@
+"""The server's decisions: who may join, who trains, whose update counts, and how updates combine."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from ecgfed_core.config import RunConfig
+from ecgfed_core.contracts import Job
+from ecgfed_core.errors import EcgfedError
+from ecgfed_core.federation.checkpoint import Checkpoint
+from ecgfed_core.federation.history import Status
+from ecgfed_core.federation.link import Link
+from ecgfed_core.federation.messages import Change, Introduction, Report
+from ecgfed_core.federation.replica import checked
+from ecgfed_core.federation.wire import Answer
+from ecgfed_core.seeds import stream
+
+
+class Verdict(NamedTuple):
+    status: Status
+    reason: str
+
+
+def check_introductions(sites: Mapping[str, Introduction], config: RunConfig, link: Link) -> list[str]:
+    """Refuse sites that cannot train together, and give what the user must be told of the others."""
+    first, shape = next((site, own.shape) for site, own in sites.items())
+    for site, own in sites.items():
+        for key, value, expected in own.shape.differences(shape):
+            raise EcgfedError(f"{site} has {key} {value}, but {first} has {expected}. Make them agree.")
+    if (drawn := config.aggregator.how_many(len(sites))) < link.codec.fewest_sites:
+        raise EcgfedError(f"A round has {drawn} site(s), too few for an encrypted sum. Add sites.")
+    notes = [*config.privacy.doubts([own.size for own in sites.values()])]
+    notes += [
+        f"The {part} figures lack {', '.join(names)}: the {part} patients there are too few to report on."
+        for part in ("validation", "test")
+        if (names := [site for site, own in sites.items() if part in own.withholds])
+    ]
+    return notes + [
+        f"{site} leaves out the records of {own.waived} label(s) that the run does not name."
+        for site, own in sites.items()
+        if own.waived
+    ]
+
+
+class RoundPolicy:
+    def __init__(self, job: Job, state: Checkpoint, link: Link) -> None:
+        self._config, self._note, self._state, self._link = job.config, job.observer.note, state, link
+
+    def draw(self, number: int) -> dict[str, float]:
+        """The sites that train, with their shares. Suspended ones train too: that is their re-check."""
+        aggregator, rng = self._config.aggregator, stream(self._config.seed, "select", number)
+        members, suspended, counts = self._state.members, self._state.suspended, self._state.counts
+        eligible = [site for site in members if site not in suspended]
+        drawn = aggregator.select(eligible, rng) if eligible else []
+        # A fraction of the sites left in good standing can be too few for an encrypted sum.
+        spare = [eligible[index] for index in rng.permutation(len(eligible)) if eligible[index] not in drawn]
+        drawn += spare[: max(0, self._link.codec.fewest_sites - len(drawn))]
+        intros = {site: members[site].introduction for site in drawn + suspended}
+        weights = {
+            site: aggregator.site_weight(own.size, own.class_counts, counts) for site, own in intros.items()
+        }
+        if not all(0 < weight < np.inf for weight in weights.values()):
+            raise EcgfedError(f"{aggregator.title}: every site's weight must be a positive number.")
+        total = sum(weights.values())
+        return {site: weight / total for site, weight in weights.items()}
+
+    def checked(self, answer: Answer[Report]) -> Answer[Report]:
+        """The answer, unless it holds statistics that are not of this run's task."""
+        task, report = self._config.task, answer.content
+        try:
+            for statistics in filter(None, [report.test, report.validation] if report else []):
+                task.scores(task.add([statistics], self._state.shape), self._state.shape)
+        except (ValueError, LookupError, TypeError):
+            return Answer(failure="reply refused: its counts are misshapen")
+        return answer
+
+    def review(self, number: int, reports: Mapping[str, Report]) -> None:
+        members, rules = self._state.members, self._config.suspension
+        health = {site: report.health for site, report in reports.items() if report.health}
+        if number == 1 and rules.enabled and len(health) < 2 <= len(members):
+            self._note("The sites have too little data to measure their health, so none can be suspended.")
+        before = {site: member.standing for site, member in members.items()}
+        for site, standing in rules.review(before, health).items():
+            members[site].standing = standing
+            if standing.suspended_for:
+                members[site].suspended_rounds.append(number)
+            if bool(standing.suspended_for) != bool(before[site].suspended_for):
+                verdict = "suspended" if standing.suspended_for else "back"
+                self._note(f"Round {number}: {site} is {verdict}: {standing.reason}.")
+
+    def screen(self, number: int, site: str, answer: Answer[Report], drawn: bool) -> Verdict:
+        """Only the status "trained" lets a site's update count."""
+        report, standing = answer.content, self._state.members[site].standing
+        if standing.suspended_for:
+            return Verdict("suspended", standing.reason)
+        if report is None:
+            verdict = Verdict("missed", answer.failure)
+        elif report.withheld:
+            verdict = Verdict("withheld", report.withheld)
+        elif drawn and not self._link.codec.accepts(report.update or b"", self._state.weights):
+            verdict = Verdict("rejected", "update is misshapen or not finite")
+        else:
+            return Verdict("trained" if drawn else "idle", standing.reason)
+        self._note(f"Round {number} goes on without {site}: {verdict.reason}.")
+        return verdict
+
+    def combine(
+        self, number: int, updates: Mapping[str, bytes], shares: Mapping[str, float]
+    ) -> tuple[Change, Verdict]:
+        codec, aggregator, weights = self._link.codec, self._config.aggregator, [shares[s] for s in updates]
+        if len(updates) < codec.fewest_sites:
+            reason = f"{len(updates)} usable update(s), and {codec.fewest_sites} needed"
+            self._note(f"Round {number} left the model as it was: {reason}.")
+            return Change(round=number), Verdict("skipped", reason)
+        if self._link.hides_updates:
+            change = Change(round=number, payload=codec.add(list(updates.values())), divisor=sum(weights))
+        else:
+            size = self._state.weights
+            plain = [codec.decode(update, size) / np.float32(shares[s]) for s, update in updates.items()]
+            combined = checked(aggregator.combine(plain, weights), plain[0], aggregator, "combine")
+            change = Change(round=number, payload=codec.encode(combined, 1.0))
+        return change, Verdict("combined", f"{len(updates)} site(s)")

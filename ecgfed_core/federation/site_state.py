@@ -1,0 +1,53 @@
+"""What a site keeps between messages, apart from the global model."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ecgfed_core.data.recording import Floats
+from ecgfed_core.errors import EcgfedError
+from ecgfed_core.storage import load_arrays, save_arrays
+from ecgfed_core.store.folder import RunFolder
+
+SITE_STATE = "local.safetensors"
+
+
+@dataclass
+class SiteState:
+    """What a site has computed from its training data, and the state of the guard that pays for it.
+
+    They are one file, saved before a reply leaves. A repeated request is answered from it, so a
+    crash neither hides a release from the guard nor spends the budget twice.
+    """
+
+    data: str
+    # Of the records that the site trains on. Older files have none.
+    signatures: list[str] | None = None
+    class_counts: list[float] | None = None
+    round: int = 0
+    train_loss: float | None = None
+    guard: dict[str, Any] = field(default_factory=dict)
+    weights: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
+
+    @classmethod
+    def load(cls, path: Path) -> "SiteState":
+        arrays, notes = load_arrays(path)
+        notes.pop("records", None)
+        return cls(guard=notes.pop("ledger"), **notes, weights=arrays["weights"])
+
+    def save(self, path: Path) -> None:
+        notes = dict(vars(self))
+        notes["ledger"] = notes.pop("guard")
+        save_arrays(path, {"weights": notes.pop("weights")}, notes)
+
+
+def site_states(folder: RunFolder) -> list[SiteState]:
+    """Of every site that a run folder holds, in any fold."""
+    return [SiteState.load(path) for path in folder.path.rglob(SITE_STATE)]
+
+
+def check_unchanged(folder: RunFolder, fingerprint: str) -> None:
+    if any(state.data != fingerprint for state in site_states(folder)):
+        raise EcgfedError(f"The data has changed since {folder.path} began. Restore it, or start anew.")

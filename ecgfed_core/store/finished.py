@@ -1,0 +1,55 @@
+"""A finished run's model, and its examples, split as they were when it trained."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from ecgfed_core.config import RunConfig
+from ecgfed_core.config.catalog import Catalog
+from ecgfed_core.config.runfile import RunFile
+from ecgfed_core.data.cohort import Cohort
+from ecgfed_core.data.pipeline import load_cohort
+from ecgfed_core.data.recording import Floats
+from ecgfed_core.data.split import HOLDING, Holding, deal_sites
+from ecgfed_core.errors import EcgfedError, did_you_mean
+from ecgfed_core.federation.site_state import SITE_STATE, SiteState, check_unchanged
+from ecgfed_core.learning.trained import TrainedModel, read_model
+from ecgfed_core.learning.weights import write_weights
+from ecgfed_core.observer import Observer
+from ecgfed_core.storage import load_arrays
+from ecgfed_core.store.folder import RunFolder
+
+
+def load_model(run: str | Path, *, site: str | None = None, plugins: Iterable[object] = ()) -> TrainedModel:
+    """The final model of a run folder, or a site's last local one, on the CPU and in evaluation mode."""
+    folder = RunFolder(Path(run))
+    path = folder.finished_model()
+    model = read_model(path, RunFile.stored(folder.config, Catalog(plugins)))
+    if site is not None:
+        write_weights(model.network, _local_weights(folder, site))
+    return model
+
+
+def reopen_data(
+    folder: RunFolder, config: RunConfig, observer: Observer, site: str | None = None
+) -> tuple[Cohort, Holding]:
+    """The cohort, and what one site or else all of them held of it."""
+    cohort = load_cohort(config, observer, trained=True)
+    check_unchanged(folder, cohort.fingerprint)
+    noted = {path.parent.name: Holding(**load_arrays(path)[0]) for path in folder.sites.glob(f"*/{HOLDING}")}
+    holdings = noted or deal_sites(cohort, config)
+    parts = (vars(held).values() for name, held in holdings.items() if site in (None, name))
+    joined = (np.concatenate(rows) for rows in zip(*parts, strict=True))
+    return cohort, Holding(*(rows[cohort.labelled[rows]] for rows in joined))
+
+
+def _local_weights(folder: RunFolder, site: str) -> Floats:
+    """A site's model as its own training last left it, before averaging."""
+    states = {path.parent.name: path for path in folder.sites.glob(f"*/{SITE_STATE}")}
+    if site not in states:
+        way_out = did_you_mean(site, states) if states else "Local models stay where they were trained."
+        raise EcgfedError(f"{folder.sites} holds no site '{site}'. {way_out}")
+    if not len(weights := SiteState.load(states[site]).weights):
+        raise EcgfedError(f"{site} never trained in {folder.path}. Choose another site, or the global model.")
+    return weights

@@ -1,1 +1,0 @@
-"""Commands added to the CLI."""

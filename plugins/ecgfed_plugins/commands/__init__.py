@@ -1,0 +1,1 @@
+"""Features: a folder for each, with its command in it."""

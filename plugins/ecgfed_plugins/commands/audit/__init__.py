@@ -1,0 +1,1 @@
+"""`ecgfed audit`: whether a model gives away what it trained on."""

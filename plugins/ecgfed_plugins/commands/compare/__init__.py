@@ -1,0 +1,1 @@
+"""`ecgfed compare`: finished runs side by side."""

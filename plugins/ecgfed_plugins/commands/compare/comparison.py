@@ -1,0 +1,182 @@
+"""Finished runs side by side. Runs that differ only in their seed form one row."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from math import floor, log10
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+from ecgfed_core import EcgfedError, RunFolder, epsilon_caveat, essentials, notes_of, read_toml, write_csv
+from ecgfed_plugins.commands.report.redaction import Redactor
+from ecgfed_plugins.shared.scores.tally import OVERALL_SCORES
+
+FIGURES = (*OVERALL_SCORES, "seconds", "upload_megabytes", "upload_bytes_per_weight")
+_AMOUNTS = ("seconds", "upload_megabytes")
+
+
+@dataclass(frozen=True)
+class Group:
+    """Runs with the same settings. `variant` holds those that set it apart, other than its privacy budget.
+
+    `shareable` is the variant without paths and record names, which `settings` and `notes` lack too.
+    """
+
+    variant: str
+    shareable: str
+    settings: Mapping[str, Any]
+    notes: list[str]
+    seeds: list[int]
+    runs: list[Mapping[str, Any]]
+
+    @property
+    def simulated(self) -> bool:
+        return any(run["simulated_data"] for run in self.runs)
+
+    @property
+    def privacy(self) -> Mapping[str, Any] | None:
+        """That of the run which spent most."""
+        return max(
+            (run["privacy"] for run in self.runs if run["privacy"]), key=lambda p: p["epsilon"], default=None
+        )
+
+    @property
+    def unit(self) -> str | None:
+        privacy = self.privacy
+        return (
+            f"per {privacy['unit']}{'' if privacy['guaranteed'] else ' (no guarantee)'}" if privacy else None
+        )
+
+    @property
+    def protection(self) -> str:
+        return f"epsilon {self.privacy['epsilon']:.3g} {self.unit}" if self.privacy else "no DP"
+
+    @property
+    def caveat(self) -> str | None:
+        return next(filter(None, map(epsilon_caveat, self.runs)), None)
+
+    def spread(self, figure: str) -> tuple[float | None, float | None]:
+        """The mean over the runs, and the sample standard deviation if there are several."""
+        values = [value for run in self.runs if (value := _figures(run)[figure]) is not None]
+        return fmean(values) if values else None, stdev(values) if len(values) > 1 else None
+
+    def shown(self, figure: str) -> str:
+        """Scores get three decimals, and amounts three significant digits or all their whole ones."""
+        mean, deviation = self.spread(figure)
+        places = max(0, 2 - floor(log10(mean))) if mean and figure in _AMOUNTS else 3
+        return "±".join(f"{part:.{places}f}" for part in (mean, deviation) if part is not None) or "n/a"
+
+
+def footnotes(notes: Sequence[Sequence[str]]) -> tuple[list[str], list[str]]:
+    """From each row's notes: every note once, numbered unless all rows have it, and each row's numbers."""
+    distinct = list(dict.fromkeys(note for own in notes for note in own))
+    partial = [note for note in distinct if not all(note in own for own in notes)]
+    numbers = {note: f"[{number}]" for number, note in enumerate(partial, 1)}
+    lines = [note for note in distinct if note not in numbers] + [
+        f"{n} {note}" for note, n in numbers.items()
+    ]
+    return lines, ["".join(n for note, n in numbers.items() if note in own) for own in notes]
+
+
+def _figures(metrics: Mapping[str, Any]) -> dict[str, float | None]:
+    traffic = metrics["traffic"]
+    return {key: metrics["test"][key] for key in OVERALL_SCORES} | {
+        # Without the start, which the first run of a sweep pays for all.
+        "seconds": metrics.get("seconds_in_rounds", metrics["seconds"]),
+        "upload_megabytes": traffic["upload_bytes"] / 1e6,
+        "upload_bytes_per_weight": traffic["upload_bytes_per_weight"],
+    }
+
+
+def find_runs(paths: Iterable[Path]) -> list[RunFolder]:
+    """Each path is a run folder, or has run folders at any depth below it."""
+    found: dict[Path, RunFolder] = {}
+    for path in paths:
+        folders = list(_runs_under(path))
+        if not folders:
+            raise EcgfedError(f"{path} holds no run. Give run folders, or the folder of a sweep.")
+        found |= {folder.path.resolve(): folder for folder in folders}
+    return list(found.values())
+
+
+def _runs_under(path: Path) -> Iterator[RunFolder]:
+    """It does not look inside a run, whose folds are no further runs."""
+    if RunFolder(path).holds_a_run():
+        yield RunFolder(path)
+    elif path.is_dir():
+        yield from (
+            run for entry in sorted(path.iterdir()) if not entry.is_symlink() for run in _runs_under(entry)
+        )
+
+
+def group_runs(folders: Iterable[RunFolder]) -> list[Group]:
+    members: dict[str, list[tuple[int, Mapping[str, Any]]]] = defaultdict(list)
+    redactor = Redactor()
+    for folder in folders:
+        config = read_toml(folder.config)
+        seed = config.pop("seed")
+        both = [essentials(config), essentials(redactor.config(config))]
+        runs, metrics = members[json.dumps(both, sort_keys=True)], folder.read_metrics()
+        # The same seed with the same result is a copy, and would narrow the spread.
+        if (seed, metrics["test"]) not in ((other, run["test"]) for other, run in runs):
+            runs.append((seed, metrics))
+    exact, redacted = ([json.loads(key)[side] for key in members] for side in (0, 1))
+    # Where all are simulated, the page and its figures say so once.
+    mixed = len({metrics["simulated_data"] for runs in members.values() for _, metrics in runs}) > 1
+
+    def named(own: Mapping[str, Any], tables: list[dict[str, Any]], simulated: bool) -> str:
+        marks = ["(simulated)"] * (mixed and simulated) + ["(one fold)"] * ("split.fold" in own)
+        return " ".join([_variant(own, tables), *marks]).strip()
+
+    groups = [
+        Group(
+            variant=named(table, exact, runs[0][1]["simulated_data"]),
+            shareable=named(settings, redacted, runs[0][1]["simulated_data"]),
+            settings=settings,
+            notes=[redactor.text(note) for _, metrics in runs for note in notes_of(metrics)],
+            seeds=sorted(seed for seed, _ in runs),
+            runs=[metrics for _, metrics in runs],
+        )
+        for table, settings, runs in zip(exact, redacted, members.values(), strict=True)
+    ]
+    return sorted(groups, key=lambda group: (group.variant, -(group.privacy or {"epsilon": 1e99})["epsilon"]))
+
+
+def _variant(own: Mapping[str, Any], tables: list[dict[str, Any]]) -> str:
+    """The settings in which runs differ. An option is named only where runs with that plugin differ in it."""
+    words = []
+    for key, value in own.items():
+        owner, _, option = key.rpartition(".")
+        rivals = [
+            table for table in tables if option == "name" or _plugin(table, owner) == _plugin(own, owner)
+        ]
+        shown_as_protection = key in ("privacy.name", "privacy.epsilon", "privacy.unit")
+        if not shown_as_protection and any(table.get(key) != value for table in rivals):
+            text = "+".join(map(str, value)) if isinstance(value, list) else value
+            words.append(f"{key.removesuffix('.name')}={text}")
+    return " ".join(words)
+
+
+def _plugin(table: Mapping[str, Any], owner: str) -> object:
+    """Which plugin, if any, holds the options under `owner`."""
+    point, _, layer = owner.partition(".")
+    return layer in table[point] if point == "transport" else table.get(f"{point}.name")
+
+
+def write_table(path: Path, groups: Iterable[Group]) -> None:
+    heading = ["settings", "epsilon", "epsilon_unit", "delta", "guaranteed", "simulated_data", "seeds"]
+    rows = [
+        [
+            group.variant,
+            *((group.privacy or {}).get(key) for key in ("epsilon", "unit", "delta", "guaranteed")),
+            group.simulated,
+            " ".join(map(str, group.seeds)),
+            *(value for figure in FIGURES for value in group.spread(figure)),
+            group.caveat,
+        ]
+        for group in groups
+    ]
+    heading += [name for figure in FIGURES for name in (figure, f"{figure}_sd")]
+    write_csv(path, [[*heading, "epsilon_caveat"], *rows])

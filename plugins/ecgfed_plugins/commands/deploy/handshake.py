@@ -1,0 +1,151 @@
+"""The server's side of a deployment: bring the sites together, hand them to the run, and send them off."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+
+from flwr.app import Message
+
+from ecgfed_core import (
+    FORMAT,
+    Content,
+    EcgfedError,
+    Link,
+    check_format,
+    did_you_mean,
+    exchange,
+    initial_network,
+    write_json,
+)
+from ecgfed_core.contracts import PLAINTEXT_UPDATES, SERVER, Codec, Fleet, Job, Options
+from ecgfed_plugins.commands.deploy import protocol
+from ecgfed_plugins.commands.deploy.network_grid import NetworkGrid, Patience
+from ecgfed_plugins.commands.deploy.protocol import Consent
+from ecgfed_plugins.shared.flower.superlink import SuperLink
+from ecgfed_plugins.shared.keys.kit import KEYS, Kit
+
+FAREWELL_SECONDS = 15.0
+
+
+@dataclass(frozen=True)
+class Terms:
+    sites: list[str] | None
+    quorum: int | None
+    timeout: float
+    listen: str | None
+
+
+@contextmanager
+def gather_sites(job: Job, kit: Kit, terms: Terms) -> Iterator[Fleet]:
+    record, note = job.folder.members, job.observer.note
+    if record.exists():
+        stored = json.loads(record.read_bytes())
+        check_format(record, stored.get("format"))
+        sites = stored["sites"]
+        if terms.sites and set(sites) - set(terms.sites):
+            raise EcgfedError(
+                f"runtime.sites: this run began with {', '.join(sites)}. "
+                "To go on without one, lower runtime.timeout or runtime.quorum."
+            )
+    else:
+        sites = _invited(job, kit, terms)
+        # A site is charged when it first answers, so whatever can fail here must fail before that.
+        initial_network(job.config, job.config.shape)
+    quorum, superlink = _quorum(job, terms, len(sites)), SuperLink(kit, sites, job.folder.run_id)
+    with kit.in_use(), superlink.listening(terms.listen, note):
+        note(f"Listening at {kit.roster.server.address} for {', '.join(sites)}; the quorum is {quorum}.")
+        note(f"The federation's fingerprint is {kit.roster.fingerprint}.")
+        grid = NetworkGrid(superlink, partial(_patience, quorum, job.config.rounds), note)
+        nodes = {site: superlink.nodes[site] for site in sites}
+        fleet, link = (
+            Fleet(grid, nodes, kit.keys, terms.timeout, job.folder.server / KEYS),
+            kit.link(job.folder.run_id),
+        )
+        if not record.exists():
+            fleet = _admit(job, fleet, link)
+            write_json(record, {"format": FORMAT, "sites": list(fleet.nodes)})
+        yield replace(fleet, away=partial(_away, grid, fleet.nodes, quorum))
+        farewells = dict.fromkeys(fleet.nodes, protocol.Farewell())
+        exchange(replace(fleet, timeout=FAREWELL_SECONDS), link, protocol.LEAVE, 0, farewells, Consent)
+
+
+def _invited(job: Job, kit: Kit, terms: Terms) -> list[str]:
+    for site in (site for site in terms.sites or () if site not in kit.roster.sites):
+        raise EcgfedError(f"runtime.sites: '{site}' is not enrolled. {did_you_mean(site, kit.roster.sites)}")
+    if not (sites := sorted(set(terms.sites or kit.roster.sites))):
+        raise EcgfedError(f"{kit.folder} has no site enrolled. Add some with `ecgfed provision --sites`.")
+    if terms.quorum and terms.quorum > len(sites):
+        raise EcgfedError(f"runtime.quorum is {terms.quorum}, and there are {len(sites)} sites. Lower it.")
+    _check_enough(job, len(sites))
+    return sites
+
+
+def _fewest(job: Job) -> int:
+    return Codec.fewest_sites if job.config.rules_out(PLAINTEXT_UPDATES) else 1
+
+
+def _check_enough(job: Job, sites: int) -> None:
+    if (drawn := job.config.aggregator.how_many(sites)) < _fewest(job):
+        raise EcgfedError(
+            f"A round would have {drawn} site(s), and an encrypted sum needs {_fewest(job)}. "
+            "Add sites, or raise aggregator.fraction."
+        )
+
+
+def _quorum(job: Job, terms: Terms, sites: int) -> int:
+    return max(terms.quorum or sites // 2 + 1, _fewest(job))
+
+
+def _patience(quorum: int, rounds: int, message: Message) -> Patience:
+    match message.metadata.message_type:
+        case "train":
+            return Patience(quorum, awaits_slow=int(message.metadata.group_id) > rounds)
+        case protocol.LEAVE:
+            return Patience(0)
+    return Patience(quorum, awaits_offline=True, unanimous=True)
+
+
+def _away(grid: NetworkGrid, nodes: Mapping[str, int], quorum: int) -> list[str]:
+    expected = grid.expected()
+    away = [site for site, node in nodes.items() if node not in expected]
+    return away if len(nodes) - len(away) >= quorum else []
+
+
+def _admit(job: Job, fleet: Fleet, link: Link) -> Fleet:
+    """The fleet of those that consent, each holding the keys of this run."""
+    shape = job.config.shape
+    other = "beat" if shape.unit == "record" else "record"
+    job.observer.note(
+        f"Inviting sites that label each {shape.unit} as {', '.join(shape.classes)}. "
+        f"If they label {other}s instead, add `--set dataset.per={other}`."
+    )
+    invitation = protocol.Invitation.to(job.config, list(fleet.nodes))
+    consents = _ask(fleet, link, protocol.INVITE, dict.fromkeys(fleet.nodes, invitation), Consent)
+    for site in fleet.nodes:
+        for remark in consents[site].remarks if site in consents else ["it did not come in time."]:
+            job.observer.note(f"{site} {'takes part' if site in consents else 'is left out'}: {remark}")
+    _check_enough(job, len(consents))
+    fleet = replace(fleet, nodes={site: fleet.nodes[site] for site in consents})
+    if job.config.rules_out(PLAINTEXT_UPDATES) and fleet.run_keys:
+        maker, order = next(iter(consents)), protocol.KeyOrder(sites=list(consents))
+        sealed = _ask(fleet, link, protocol.MAKE_KEYS, {maker: order}, protocol.KeyBundles)[maker].sealed
+        link.receive(sealed.get(SERVER, b""), protocol.Files, 0, maker).write(fleet.run_keys)
+        deliveries = {
+            site: protocol.KeyDelivery(maker=maker, sealed=sealed.get(site, b"")) for site in consents
+        }
+        keyed = _ask(fleet, link, protocol.TAKE_KEYS, deliveries, Consent)
+        fleet = replace(fleet, nodes={site: fleet.nodes[site] for site in keyed})
+        job.observer.note(f"{maker} made the run's secret key, and sealed it to {', '.join(keyed)}.")
+    return fleet
+
+
+def _ask(
+    fleet: Fleet, link: Link, kind: str, requests: Mapping[str, Options], reply: type[Content]
+) -> dict[str, Content]:
+    answers = exchange(fleet, link, kind, 0, requests, reply)
+    for site, answer in answers.items():
+        if answer.refused:
+            raise EcgfedError(f"{site}: {answer.failure}. Check that it has the server's federation.toml.")
+    return {site: answer.content for site, answer in answers.items() if answer.content}

@@ -1,0 +1,283 @@
+"""A deployed site: it answers the server's messages on its own terms."""
+
+import re
+import shutil
+import tempfile
+import traceback
+from collections.abc import Collection, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from flwr.app import Error, Message
+
+from ecgfed_core import (
+    Catalog,
+    EcgfedError,
+    RefusedMessageError,
+    RunConfig,
+    RunFolder,
+    build_network,
+    from_records,
+    pack,
+    read_weights,
+    to_records,
+    unpack,
+    write_file,
+)
+from ecgfed_core.api import announce
+from ecgfed_core.config.runfile import CONFIG
+from ecgfed_core.contracts import PLAINTEXT_UPDATES, SERVER, Job, Options
+from ecgfed_plugins.commands.deploy import protocol
+from ecgfed_plugins.commands.deploy.admission import admit, refuse_for
+from ecgfed_plugins.commands.deploy.ledger import LEDGER, Ledger, People
+from ecgfed_plugins.commands.deploy.log import Log
+from ecgfed_plugins.commands.deploy.own_data import OwnData
+from ecgfed_plugins.commands.deploy.policy import POLICY, Policy
+from ecgfed_plugins.commands.deploy.protocol import Consent, Invitation, RefusalError
+from ecgfed_plugins.commands.deploy.site_run import SiteRun, cohort_for
+from ecgfed_plugins.shared.keys.kit import Kit
+from ecgfed_plugins.shared.keys.roster import read_document
+
+RUNS, INVITATION = "runs", "invitation.safetensors"
+FAILED = "it failed, and its own log says why."
+STOPPED = "it has stopped until its own operator acts, and its own log says why."
+
+
+class Hospital:
+    def __init__(self, kit: Kit, data: str, overrides: Mapping[str, Any], catalog: Catalog, log: Log) -> None:
+        self._kit, self._catalog, self._log = kit, catalog, log
+        self._runs, self._ledger_path = kit.folder / RUNS, kit.folder / LEDGER
+        self._policy = policy = read_document(Policy, kit.folder / POLICY)
+        policy.check_installed(catalog, kit.folder / POLICY)
+        self._ledger = Ledger.load(self._ledger_path) if self._ledger_path.exists() else Ledger()
+        for begun in self._runs.glob(f"*/{CONFIG}"):
+            if not self._ledger.holds(RunFolder(begun.parent).run_id):
+                raise EcgfedError(
+                    f"{self._ledger_path} is missing, or older than {begun.parent}. Restore its latest copy."
+                )
+        self._data = OwnData.check(data, overrides, policy, catalog, log)
+        log.note(
+            f"The federation is {', '.join(kit.roster.sites)}, with fingerprint {kit.roster.fingerprint}."
+        )
+        log.note(f"The policy insists on {', '.join(policy.insist_on) or 'nothing'}.")
+        log.note(self._ledger.describe(policy.budget))
+        self._link = lru_cache(1)(kit.link)
+        self._part: SiteRun | None = None
+        self.finished: RunFolder | None = None
+        # Why the data cannot serve a private run. Only a restart clears it, so no server can probe.
+        self.stopped: str | None = None
+
+    def answer(self, run_id: str, message: Message) -> Message:
+        """Whatever goes wrong, only a refusal's words or a fixed phrase go back."""
+        try:
+            return self._answer(run_id, message)
+        except RefusalError as refusal:
+            self._log.note(f"Refused run {run_id}, and told the server: {refusal}")
+            reason = str(refusal)
+        except RefusedMessageError as error:
+            self._log.note(f"Refused a message of run {run_id}: {error}.")
+            reason = "it refused the message. Check that it has the server's federation.toml."
+        except Exception as error:
+            self._log.note(f"Failed in run {run_id}: {str(error) or type(error).__name__}")
+            if not isinstance(error, EcgfedError):
+                self._log.record(traceback.format_exc())
+            reason = FAILED
+        return Message(Error(0, reason), reply_to=message)
+
+    def is_done(self, stay: bool) -> bool:
+        """Whether to hang up. A site that has stopped ends with the reason."""
+        if self.stopped:
+            raise EcgfedError(self.stopped)
+        return bool(self.finished and not stay)
+
+    def _answer(self, run_id: str, message: Message) -> Message:
+        if not re.fullmatch("[0-9a-f]{16}", run_id):
+            raise RefusedMessageError("it is not from an ecgfed server")
+        if (kind := message.metadata.message_type) in ("query", "train"):
+            return self._take_part(self._resume(run_id), message)
+
+        link, sealed = self._link(run_id), from_records(message)
+        reply: Options = Consent()
+        match kind:
+            case protocol.INVITE:
+                reply = self._consider(run_id, link.receive(sealed, Invitation, 0, SERVER))
+            case protocol.MAKE_KEYS:
+                reply = self._make_keys(
+                    self._resume(run_id), link.receive(sealed, protocol.KeyOrder, 0, SERVER)
+                )
+            case protocol.TAKE_KEYS:
+                self._take_keys(self._resume(run_id), link.receive(sealed, protocol.KeyDelivery, 0, SERVER))
+            case protocol.LEAVE:
+                link.receive(sealed, protocol.Farewell, 0, SERVER)
+                self._leave(self._resume(run_id))
+            case _:
+                raise RefusedMessageError("it is of no known kind")
+        return Message(to_records(link.send(reply, 0, SERVER)), reply_to=message)
+
+    def _consider(self, run_id: str, invitation: Invitation) -> Consent:
+        if self.stopped:
+            raise RefusalError(STOPPED)
+        if self._ledger.holds(run_id):
+            raise RefusalError("it has already begun a run of this id. Start a new run.")
+        self._part = None
+        part = self._open(run_id, invitation)
+        for earlier in self._runs.glob(f"*/{INVITATION}"):
+            if not self._ledger.holds(earlier.parent.name) and not (earlier.parent / CONFIG).exists():
+                shutil.rmtree(earlier.parent)
+        write_file(part.folder.path / INVITATION, pack(invitation))
+        self._part = part
+        held = ", ".join(f"{count} for {role}" for role, count in part.patients.items())
+        self._log.note(f"Accepted run {run_id} with {', '.join(invitation.sites)}. Patients: {held}.")
+        for role in part.too_small:
+            self._log.note(f"The {role} counts stay here: they are of under {part.fewest_patients} patients.")
+        remarks = list(self._data.remarks(part.config))
+        if part.config.privacy.promise():
+            for remark in remarks:
+                self._log.note(f"Of this site, the server is not told that {remark}")
+            remarks = []
+        if self._ledger.charges:
+            remarks.append("it keeps the held-out patients of its earlier runs.")
+        return Consent(remarks=remarks)
+
+    def _resume(self, run_id: str) -> SiteRun:
+        """After a restart, the run is judged again, by the policy and the data as they are now."""
+        if self._part is None or self._part.run_id != run_id:
+            if not (path := self._runs / run_id / INVITATION).exists():
+                raise RefusalError("it has not accepted this run, or has lost its folder. Start a new run.")
+            self._part = None
+            self._part = self._open(run_id, unpack(path.read_bytes(), Invitation))
+        return self._part
+
+    def _open(self, run_id: str, invitation: Invitation) -> SiteRun:
+        """What needs no data is judged first. In a private run, only that is explained to the server."""
+        asked = admit(invitation, self._policy, self._catalog)
+        if asked.rules_out(PLAINTEXT_UPDATES):
+            self._check_known(invitation.sites, self._kit.roster.sites)
+        refuse_for(self._data.hardware_objections(asked))
+        if not self._ledger.holds(run_id):
+            self._with_room_for(asked)
+        try:
+            return self._open_data(run_id, invitation, asked)
+        except Exception as error:
+            if self._ledger.holds(run_id) or not asked.privacy.promise():
+                raise
+            if not isinstance(error, EcgfedError):
+                self._log.record(traceback.format_exc())
+            self.stopped = str(error) or type(error).__name__
+            self._log.note(f"Stopped, and the server is not told why. {self.stopped}")
+            raise RefusalError(STOPPED) from None
+
+    def _with_room_for(self, config: RunConfig) -> Ledger:
+        promise, budget = config.privacy.promise(), self._policy.budget
+        ledger = self._ledger.making_room(promise, budget)
+        refuse_for(ledger.shortfall(promise, budget))
+        return ledger
+
+    def _open_data(self, run_id: str, invitation: Invitation, asked: RunConfig) -> SiteRun:
+        policy, kit, private = self._policy, self._kit, bool(asked.privacy.promise())
+        # Once a run has begun, its split says whether the data is still the same.
+        if not self._ledger.holds(run_id) and (mismatches := list(self._data.mismatches(asked))):
+            advice = " ".join(mismatch.logged for mismatch in mismatches)
+            if private:
+                raise EcgfedError(advice)
+            self._log.note(advice)
+            refuse_for(mismatch.told for mismatch in mismatches)
+        config = self._data.applied_to(asked)
+        cohort = cohort_for(config, self._log, self._ledger.holds(run_id))
+        folder = RunFolder(self._runs / run_id)
+        people = People(cohort, self._data.signatures(cohort.record_names))
+        holding = self._ledger.split(
+            people, config, invitation.sites.index(kit.party), policy.fewest_patients
+        )
+        if not self._ledger.began_with(run_id, roles := people.roles(holding)):
+            raise EcgfedError(
+                "The data or its options changed since the run began. Restore them, and restart."
+            )
+        weights = len(read_weights(build_network(config.model, cohort.shape)))
+        waived = None if private else self._data.waived(asked)
+        part = SiteRun(
+            kit,
+            folder,
+            config,
+            cohort,
+            holding,
+            roles,
+            invitation.sites,
+            policy.fewest_patients,
+            weights,
+            waived,
+        )
+        # Noise protects a few as well as many, and a refusal would give their number away.
+        if not private and part.patients["train"] < policy.fewest_patients:
+            raise RefusalError(f"it has under {policy.fewest_patients} patients to train this run on.")
+        return part
+
+    def _take_part(self, part: SiteRun, message: Message) -> Message:
+        charged = self._ledger.holds(part.run_id)
+        if self._ledger.is_settled(part.run_id):
+            raise RefusalError("it has settled this run's budget, which ends the run. Start a new run.")
+        if charged and not part.has_begun:  # To begin again would be a second run for the price of one.
+            raise RefusalError("it has lost its state of this run. Restore it there, or start a new run.")
+        ledger = self._ledger
+        if not charged:
+            ledger = self._with_room_for(part.config).charged(
+                part.run_id, part.config.privacy.promise(), part.roles
+            )
+        if 0 < (number := int(message.metadata.group_id)) <= part.config.rounds:
+            self._log.note(f"Round {number} of {part.config.rounds}.")
+        try:
+            reply = part.answer(message)
+        finally:  # Even a failure can tell something of what was computed before it.
+            if part.has_begun:
+                self._commit(ledger.releasing(part.run_id, part.cost()))
+        if not charged:
+            self._log.note(
+                f"Run {part.run_id} is in the ledger. {self._ledger.describe(self._policy.budget)}"
+            )
+        if not part.folder.config.exists():
+            part.write_folder()
+        return reply
+
+    def _commit(self, ledger: Ledger) -> None:
+        if ledger.charges != self._ledger.charges:
+            ledger.save(self._ledger_path)
+            settled = [run for run in self._ledger.unsettled if ledger.is_settled(run)]
+            self._ledger = ledger
+            for run in settled:
+                self._log.note(
+                    f"Run {run} is settled, and cannot go on. {ledger.describe(self._policy.budget)}"
+                )
+
+    def _check_known(self, sites: list[str], known: Collection[str]) -> None:
+        if strangers := [site for site in sites if site not in known]:
+            raise RefusalError(
+                f"it shares no key with {', '.join(strangers)}, not being in the run or its federation.toml."
+            )
+
+    def _make_keys(self, part: SiteRun, order: protocol.KeyOrder) -> protocol.KeyBundles:
+        self._check_known(order.sites, part.sites)
+        self._log.note(f"Making the run's secret key, for {', '.join(order.sites)}.")
+        link = self._link(part.run_id)
+        with tempfile.TemporaryDirectory(dir=part.folder.path) as scratch:
+            folders = {party: Path(scratch, party) for party in (SERVER, *order.sites)}
+            if part.config.rules_out(PLAINTEXT_UPDATES):
+                part.config.transport[0].provision(folders)
+            files = {party: protocol.Files.read(folder) for party, folder in folders.items()}
+        return protocol.KeyBundles(sealed={party: link.send(own, 0, party) for party, own in files.items()})
+
+    def _take_keys(self, part: SiteRun, delivery: protocol.KeyDelivery) -> None:
+        if part.has_begun:
+            raise RefusalError("it takes no new key once a run has begun.")
+        # The server is no site, so a key of its making is refused.
+        self._check_known([delivery.maker], self._kit.roster.sites.keys() & part.sites)
+        files = self._link(part.run_id).receive(delivery.sealed, protocol.Files, 0, delivery.maker)
+        files.write(part.run_keys)
+        self._log.note(f"Took the run's secret key from {delivery.maker}.")
+
+    def _leave(self, part: SiteRun) -> None:
+        if part.folder.metrics.exists():
+            self._commit(self._ledger.settling([part.run_id]))
+            announce(Job(part.config, part.folder, self._log), self._catalog)
+            self._log.note(f"Run {part.run_id} is finished: {part.folder.path}")
+            self.finished = part.folder

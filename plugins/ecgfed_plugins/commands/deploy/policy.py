@@ -1,0 +1,115 @@
+"""`policy.toml`: which runs a site takes part in."""
+
+import json
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from pydantic import Field, field_validator
+
+from ecgfed_core import Catalog, EcgfedError, RunConfig, did_you_mean
+from ecgfed_core.contracts import Options, PrivacyUnit
+from ecgfed_plugins.commands.deploy.rules import SITE_POINTS
+from ecgfed_plugins.shared.keys.roster import Document
+
+POLICY = "policy.toml"
+_TEMPLATE = """\
+# This site's terms. Only the site changes this file; it is read when `ecgfed site` starts.
+format = {policy.format}
+
+# Plugins that every run must use. Add "opacus" to insist on differential privacy,
+# and "tenseal" to keep this site's updates from the server.
+insist_on = {insist_on}
+
+# Counts over fewer patients than this stay here, and the site does not train on fewer.
+fewest_patients = {policy.fewest_patients}
+
+# The largest share of patients that may be held out. Their counts leave without noise.
+most_held_out = {policy.most_held_out}
+
+# What a run with differential privacy must protect, and the most that all such runs may spend together.
+[budget]
+unit = "{policy.budget.unit}"
+epsilon = {policy.budget.epsilon}
+delta = {policy.budget.delta}
+
+# What becomes of this site's labels that a run does not name. Any other such label stops the site.
+# `map` counts them as one of the run's classes, as in {{ CRBBB = "RBBB" }}.
+# `waive` leaves their records out; it also takes leads that most records lack, and "*" for all of both.
+[labels]
+map = {{}}
+waive = []
+
+# The installed plugins that a run may use.
+[allow]
+{allow}
+"""
+
+
+class Budget(Options):
+    unit: PrivacyUnit = "patient"
+    epsilon: float = Field(8.0, ge=0)
+    delta: float = Field(1e-4, ge=0, lt=1)
+
+
+class Labels(Options):
+    """The operator's word on labels that a run does not name."""
+
+    map: dict[str, str] = Field({})
+    waive: list[str] = Field([])
+
+    def map_onto(self, classes: Collection[str]) -> dict[str, str]:
+        """The part of `map` that takes a label outside these classes to one of them, in lower case."""
+        named = {name.casefold() for name in classes}
+        pairs = ((own.casefold(), name.casefold()) for own, name in self.map.items())
+        return {own: name for own, name in pairs if own not in named and name in named}
+
+    def waives(self, name: str) -> bool:
+        return "*" in self.waive or name.casefold() in map(str.casefold, self.waive)
+
+    def updated(self, other: "Labels") -> "Labels":
+        return Labels(map=self.map | other.map, waive=self.waive + other.waive)
+
+
+class Policy(Document):
+    insist_on: list[str] = Field(["rsa4096"])
+    fewest_patients: int = Field(5, ge=1)
+    most_held_out: float = Field(0.4, ge=0, lt=1)
+    budget: Budget = Budget()
+    labels: Labels = Labels()
+    allow: dict[str, list[str]]
+
+    @field_validator("allow")
+    @classmethod
+    def _known_points(cls, allow: dict[str, list[str]]) -> dict[str, list[str]]:
+        for point in allow.keys() - set(SITE_POINTS):
+            raise ValueError(f"a site runs no '{point}'. {did_you_mean(point, SITE_POINTS).rstrip('.')}")
+        return allow
+
+    def check_installed(self, catalog: Catalog, path: Path) -> None:
+        known = [name for point in SITE_POINTS for name in catalog.plugins[point]]
+        for name in (name for name in self.insist_on if name not in known):
+            raise EcgfedError(f"{path}: insist_on: no plugin is called '{name}'. {did_you_mean(name, known)}")
+
+    def objections(self, config: RunConfig) -> Iterator[str]:
+        used = {plugin.name for plugin in config.plugins}
+        for name in (name for name in self.insist_on if name not in used):
+            yield f"its policy insists on '{name}'. Add that to the run."
+        if (promise := config.privacy.promise()) and promise.unit != self.budget.unit:
+            yield f'its policy protects each {self.budget.unit}. Set privacy.unit = "{self.budget.unit}".'
+        if round(config.split.validation + config.split.test, 9) > self.most_held_out:
+            yield (
+                f"its policy holds out at most {self.most_held_out:g} of its patients. "
+                "Lower split.validation or split.test."
+            )
+
+
+def default_policy() -> str:
+    """Allows the plugins that come with ecgfed, and no others that happen to be installed."""
+    catalog = Catalog()
+    allow = {
+        point: [plugin.name for plugin in catalog.every(point) if plugin in catalog.bundled]
+        for point in SITE_POINTS
+    }
+    policy = Policy(allow=allow)
+    lines = "\n".join(f"{point} = {json.dumps(names)}" for point, names in allow.items())
+    return _TEMPLATE.format(policy=policy, insist_on=json.dumps(policy.insist_on), allow=lines)

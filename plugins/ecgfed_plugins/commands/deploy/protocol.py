@@ -1,0 +1,86 @@
+"""The messages around a run: joining it, sharing its keys, and leaving. All are sealed with `rsa4096`."""
+
+import json
+from collections.abc import Collection
+from importlib.metadata import entry_points, version
+from pathlib import Path, PurePosixPath
+
+from pydantic import Field
+
+from ecgfed_core import EcgfedError, RefusedMessageError, RunConfig, write_file
+from ecgfed_core.contracts import Options
+from ecgfed_plugins.commands.deploy.rules import SITE_POINTS, SITE_SETTINGS
+
+# Flower's message types. A run's own are "query" and "train".
+INVITE, MAKE_KEYS, TAKE_KEYS, LEAVE = "query.invite", "query.make_keys", "query.take_keys", "query.leave"
+SENT_KEYS = (*SITE_SETTINGS, *SITE_POINTS, "dataset")
+
+
+class RefusalError(EcgfedError):
+    """Why a site will not take part. This text alone may leave it, so it never quotes the site's files.
+
+    In a private run it does not depend on them either.
+    """
+
+
+class Invitation(Options):
+    """Every release must read this, if only to name a difference in `versions`. `run` is a table in JSON."""
+
+    versions: dict[str, str]
+    run: str
+    sites: list[str]
+
+    @classmethod
+    def to(cls, config: RunConfig, sites: list[str]) -> "Invitation":
+        table = {key: value for key, value in config.table().items() if key in SENT_KEYS}
+        modules = [type(plugin).__module__ for plugin in config.plugins if plugin.hook_point in SITE_POINTS]
+        return cls(versions=plugin_packages(modules), run=json.dumps(table, sort_keys=True), sites=sites)
+
+
+class Consent(Options):
+    remarks: list[str] = Field([])
+
+
+class KeyOrder(Options):
+    sites: list[str]
+
+
+class KeyBundles(Options):
+    """For each party, its `Files`, sealed to it by the site that made them."""
+
+    sealed: dict[str, bytes]
+
+
+class KeyDelivery(Options):
+    maker: str
+    sealed: bytes
+
+
+class Files(Options):
+    files: dict[str, bytes]
+
+    @classmethod
+    def read(cls, folder: Path) -> "Files":
+        paths = (path for path in folder.rglob("*") if path.is_file())
+        return cls(files={path.relative_to(folder).as_posix(): path.read_bytes() for path in paths})
+
+    def write(self, folder: Path) -> None:
+        for name, content in self.files.items():
+            path = folder.joinpath(*PurePosixPath(name).parts).resolve()
+            if folder.resolve() not in path.parents:
+                raise RefusedMessageError("it names a key file outside the folder for keys")
+            write_file(path, content)
+
+
+class Farewell(Options):
+    """The server has saved the result."""
+
+
+def plugin_packages(modules: Collection[str] | None = None) -> dict[str, str]:
+    """The version of ecgfed, and of each package of plugins that holds one of these modules, or of all."""
+    tops = None if modules is None else {module.partition(".")[0] for module in modules}
+    return {"ecgfed": version("ecgfed")} | {
+        entry.dist.name: entry.dist.version
+        for entry in entry_points(group="ecgfed")
+        if entry.dist and (tops is None or entry.module.partition(".")[0] in tops)
+    }

@@ -1,0 +1,38 @@
+"""What no deployed run may do, whatever a site's policy says. The server checks too, to spare the trip."""
+
+from collections.abc import Iterator
+
+from ecgfed_core import RunConfig
+from ecgfed_core.contracts import PLAINTEXT_UPDATES
+
+# The hook points whose plugins the server chooses and a site runs.
+SITE_POINTS = ("filter", "segmenter", "model", "loss", "privacy", "aggregator", "transport")
+SITE_SETTINGS = (
+    "seed",
+    "rounds",
+    "leads",
+    "rate",
+    "classes",
+    "prior_correction",
+    "operating_point",
+    "split",
+    "train",
+)
+
+
+def unsafe(config: RunConfig) -> Iterator[str]:
+    promise, split = config.privacy.promise(), config.split
+    if promise and not promise.guaranteed:
+        yield "repeatable noise can be subtracted by the server. Set privacy.repeatable_noise = false."
+    if config.rules_out(PLAINTEXT_UPDATES) and not any(layer.seals for layer in config.transport):
+        yield (
+            f"sites share the key of {config.transport[0].title}, so it must be sealed. "
+            f'Set transport = ["{config.transport[0].name}", "rsa4096"].'
+        )
+    if split.by != "patient":
+        yield 'a site holds out whole patients. Set split.by = "patient".'
+    if not split.test:
+        yield "a site splits its patients once, and would have none to test on for good. Raise split.test."
+    for key in ("named", "folds"):
+        if getattr(split, key):
+            yield f'a site fixes its held-out patients itself, once. Set split.{key} = "none".'

@@ -1,0 +1,1 @@
+"""`ecgfed evaluate`: a model scored on outside data."""

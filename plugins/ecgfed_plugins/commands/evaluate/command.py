@@ -1,0 +1,41 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ecgfed_core import FinishedRun, Overrides, parse_overrides, showing_progress, terminal, write_json
+from ecgfed_plugins.shared.files import check_replaceable
+from ecgfed_plugins.shared.read_flags import Leads, Rate, Units, read_options_from
+
+
+def evaluate(
+    run: FinishedRun,
+    data: Annotated[str, typer.Argument(metavar="NAME_OR_PATH", help="Labelled data, as for --data.")],
+    overrides: Overrides = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE.json", help="Also write the scores here.")] = None,
+    rate: Rate = None,
+    units: Units = None,
+    leads: Leads = None,
+) -> None:
+    """Score a run's model on labelled outside data."""
+    from ecgfed_plugins.commands.evaluate import evaluation
+
+    if out:
+        check_replaceable(out, b'{\n "evaluation_of"', "an earlier evaluation")
+    read_options = read_options_from(rate, units, leads)
+    given = {
+        "rate": read_options.rate,
+        "units": read_options.units,
+        "leads": read_options.leads and list(read_options.leads),
+    }
+    changes = {f"dataset.{key}": value for key, value in given.items() if value} | parse_overrides(
+        overrides or []
+    )
+    with showing_progress() as observer:
+        report = evaluation.evaluate(run, data, overrides=changes, observer=observer)
+    console, origin = terminal(), "simulated " if report["simulated_data"] else ""
+    console.print(f"All {origin}{report['test']['unit']}s of {data}, segmenter {report['segmenter']}")
+    console.print("\n".join(report["notes"]), style="yellow")
+    if out:
+        write_json(out, report)
+        console.print(str(out))

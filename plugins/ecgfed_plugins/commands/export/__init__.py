@@ -1,0 +1,1 @@
+"""`ecgfed export`: a model as ONNX."""

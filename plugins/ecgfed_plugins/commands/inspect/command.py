@@ -1,0 +1,40 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ecgfed_core import parse_overrides, showing_progress, terminal
+from ecgfed_plugins.shared.read_flags import Leads, Rate, Units, read_options_from
+
+
+def inspect(
+    path: Annotated[Path, typer.Argument(help="A recording, a folder of them, or a manifest.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")] = Path("inspection"),
+    rate: Rate = None,
+    units: Units = None,
+    leads: Leads = None,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change a key, as in segmenter.threshold=0.4."),
+    ] = None,
+) -> None:
+    """Check recordings before training: faults, traces and beats."""
+    from ecgfed_core import summarise_remarks
+    from ecgfed_plugins import viewer
+
+    read_options = read_options_from(rate, units, leads)
+    with showing_progress() as observer:
+        rows = viewer.inspect(
+            path,
+            out,
+            read_options=read_options,
+            overrides=parse_overrides(overrides or []),
+            observer=observer,
+        )
+    console = terminal()
+    for note in summarise_remarks(remark for row in rows for remark in row.remarks):
+        console.print(note, style="yellow")
+    beats, left_out = sum(row.beats or 0 for row in rows), sum(row.left_out for row in rows)
+    console.print(f"{len(rows):,} record(s), {beats:,} beats; {left_out:,} would be left out", style="bold")
+    console.print(viewer.NOTICE, style="yellow")
+    console.print(str(out / viewer.INDEX))

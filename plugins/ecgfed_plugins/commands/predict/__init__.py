@@ -1,0 +1,1 @@
+"""`ecgfed predict`: answers for new recordings."""

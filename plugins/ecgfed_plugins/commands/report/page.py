@@ -1,0 +1,77 @@
+"""A template and its figures as one HTML file."""
+
+import textwrap
+from base64 import b64encode
+from collections.abc import Mapping
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
+
+from ecgfed_core import describe_privacy, figure, write_file
+from ecgfed_plugins.commands.report.drawing import MUTED, Charts, house_style
+from ecgfed_plugins.shared.scores.tables import PER_CLASS
+from ecgfed_plugins.shared.scores.tally import SCORES
+
+
+def write_page(
+    path: Path,
+    template: str,
+    charts: Charts,
+    files: Path | None,
+    facts: Mapping[str, Any],
+    mark: str,
+    caveats: Mapping[str, str | None],
+) -> dict[str, Figure]:
+    """Each chart is drawn once, for the page and for its PNG and SVG in `files`.
+
+    Every chart bears `mark`. The page states the `caveats` itself, so only the files get them, by chart.
+    """
+    with house_style():
+        drawn = dict(charts)
+    images = {}
+    for name, chart in drawn.items():
+        if mark:  # A figure may be copied out of its page.
+            chart.text(0.97, 0.995, mark, ha="right", va="top", size=7, color=MUTED)
+        svg = rendered(chart, "svg")
+        # As an image, a figure can neither restyle the page nor run anything in it.
+        images[name] = f"data:image/svg+xml;base64,{b64encode(svg).decode()}"
+        if caveat := caveats.get(name):
+            with house_style():
+                chart.supxlabel(textwrap.fill(caveat, 72), y=0, va="top", size=7, color=MUTED)
+        if files:
+            write_file(files / f"{name}.svg", rendered(chart, "svg") if caveat else svg)
+            write_file(files / f"{name}.png", rendered(chart, "png"))
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(score=figure, count=_count, size=_size, budget=describe_privacy)
+    templates.globals.update(images=images, SCORES=SCORES, PER_CLASS=PER_CLASS)
+    html = templates.get_template(template).render(**facts)
+    write_file(path, html.encode(errors="replace"))
+    return drawn
+
+
+def rendered(chart: Figure, kind: str) -> bytes:
+    content, caveat = BytesIO(), chart.get_supxlabel()
+    below = 0.05 + 0.12 * len(caveat.splitlines())
+    whole = Bbox.from_extents(0, -below, *chart.get_size_inches()) if caveat else None
+    with house_style():
+        chart.savefig(content, format=kind, dpi=300, bbox_inches=whole, metadata={"Date": None})
+    return content.getvalue()
+
+
+def _count(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:,.0f}"
+
+
+def _size(count: float) -> str:
+    unit, scale = ("GB", 1e9) if count >= 1e9 else ("MB", 1e6) if count >= 1e6 else ("kB", 1e3)
+    return f"{count / scale:,.1f} {unit}"

@@ -1,0 +1,1 @@
+"""What `ecgfed run` gains through hooks: baselines and TensorBoard."""

@@ -1,0 +1,1 @@
+"""`ecgfed sweep`: a grid of runs."""

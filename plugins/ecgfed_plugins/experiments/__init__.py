@@ -1,1 +1,0 @@
-"""Experiments over runs: sweeps, comparisons and audits."""

@@ -1,0 +1,1 @@
+"""Each party's keys, and sealing messages with them."""

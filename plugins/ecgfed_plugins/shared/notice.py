@@ -1,0 +1,3 @@
+"""What every answer and exported model carries."""
+
+NOTICE = "Research software, not a medical device"

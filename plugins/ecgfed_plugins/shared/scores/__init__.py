@@ -1,0 +1,1 @@
+"""Scores, from counts that sites can release and a server can add."""

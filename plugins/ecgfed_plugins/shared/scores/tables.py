@@ -1,0 +1,117 @@
+"""Each task's scores as the terminal shows them."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from rich.console import RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from ecgfed_core import figure
+from ecgfed_plugins.shared.scores.errors import ERROR_SCORES
+from ecgfed_plugins.shared.scores.labels import MACRO_SCORES
+from ecgfed_plugins.shared.scores.operating_point import describe_operating_point
+from ecgfed_plugins.shared.scores.tally import SCORES
+
+PER_CLASS = {
+    "recall": "Recall",
+    "precision": "Precision",
+    "specificity": "Specificity",
+    "f1": "F1",
+    "auroc": "AUROC",
+}
+PER_LABEL = {
+    "auroc": "AUROC",
+    "average_precision": "Avg. precision",
+    "f1": "F1",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+}
+MOST_SITE_ROWS = 16
+
+
+def describe_classes(metrics: Mapping[str, Any]) -> Iterator[RenderableType]:
+    test = metrics["test"]
+    yield _table(["Class"], PER_CLASS, test["per_class"].items())
+    yield _summary(test, SCORES)
+    if intervals := test.get("intervals"):
+        ranges = {"balanced accuracy": intervals["balanced_accuracy"]}
+        if test["unit"] == "record":
+            areas = {f"{name} AUROC": row["auroc"] for name, row in intervals["per_class"].items()}
+            ranges |= areas if len(areas) > 2 else {"AUROC": areas.popitem()[1]}
+        yield from _intervals(intervals, ranges)
+    if whole := test.get("end_to_end"):
+        errors = f"{whole['missed']:,} missed and {whole['spurious']:,} false"
+        yield f"End to end, with {errors} beats: accuracy {figure(whole['accuracy'])}"
+    if len(metrics.get("sites", ())) > 1 and (by_site := by_site_and_class(metrics)):
+        if len(by_site) <= MOST_SITE_ROWS:
+            yield _table(["Site", "Class"], PER_CLASS, by_site)
+        else:
+            yield "Scores by site and class are in the report and in metrics.json."
+    if point := metrics.get("operating_point"):
+        yield Text(describe_operating_point(point), "bold" if point["met"] else "bold yellow")
+        if each := [fold["operating_point"] for fold in metrics.get("folds", ())]:
+            reached = ", ".join(figure(own["specificity"]) for own in each)
+            missed = sum(own["met"] is False for own in each)
+            yield f"Specificity by fold: {reached}; missed in {missed} of {len(each)}."
+
+
+def describe_labels(metrics: Mapping[str, Any]) -> Iterator[RenderableType]:
+    test = metrics["test"]
+    yield _table(["Label"], PER_LABEL, test["per_class"].items())
+    yield _summary(test, MACRO_SCORES)
+    if intervals := test.get("intervals"):
+        yield from _intervals(intervals, {"macro AUROC": intervals["macro_auroc"]})
+    yield from _by_site(metrics, {key: MACRO_SCORES[key] for key in ("macro_auroc", "macro_f1")})
+    for name, site in metrics.get("sites", {}).items():
+        rows = site["test"]["per_class"] if site["test"] else {}
+        if 0 < len(unknown := [label for label, row in rows.items() if not row["known"]]) < len(rows):
+            yield f"{name} did not record {', '.join(unknown)}, so its patients count neither for nor against those."
+
+
+def describe_errors(metrics: Mapping[str, Any]) -> Iterator[RenderableType]:
+    test = metrics["test"]
+    yield _summary(test, ERROR_SCORES)
+    if intervals := test.get("intervals"):
+        yield from _intervals(intervals, {"mean absolute error": intervals["mae"]})
+    yield from _by_site(metrics, {"mae": "Mean absolute error", "mae_of_mean": "Predicting the mean"})
+
+
+def by_site_and_class(metrics: Mapping[str, Any]) -> list[tuple[str, str, Mapping[str, Any]]]:
+    """Site, class and scores, for each class that a site's test set has or that was called there."""
+    return [
+        (name, label, row)
+        for name, site in metrics["sites"].items()
+        for label, row in (site["test"].get("per_class", {}).items() if site["test"] else ())
+        if row["support"] or row["precision"] is not None
+    ]
+
+
+def _by_site(metrics: Mapping[str, Any], titles: Mapping[str, str]) -> Iterator[Table]:
+    rows = [(name, site["test"]) for name, site in metrics.get("sites", {}).items() if site["test"]]
+    if 1 < len(rows) <= MOST_SITE_ROWS:
+        yield _table(["Site"], titles, rows, support=False)
+
+
+def _table(
+    headings: Sequence[str], titles: Mapping[str, str], rows: Iterable[Sequence[Any]], support: bool = True
+) -> Table:
+    """Each row has a text for each heading, and then its scores."""
+    table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None, pad_edge=False)
+    for heading in (*titles.values(), *["Support"] * support):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for *names, scores in rows:
+        counted = [f"{scores['support']:,}"] if support else []
+        table.add_row(*names, *(figure(scores[key]) for key in titles), *counted)
+    return table
+
+
+def _summary(test: Mapping[str, Any], titles: Mapping[str, str]) -> Text:
+    return Text(". ".join(f"{title} {figure(test[key])}" for key, title in titles.items()) + ".", "bold")
+
+
+def _intervals(intervals: Mapping[str, Any], ranges: Mapping[str, Sequence[float] | None]) -> Iterator[str]:
+    if shown := ", ".join(f"{name} {ends[0]:.3f} to {ends[1]:.3f}" for name, ends in ranges.items() if ends):
+        yield f"95% intervals over {intervals['patients']} patients: {shown}"
+    if withheld := intervals.get("withheld"):
+        yield withheld

@@ -1,0 +1,1 @@
+"""Suspension: when the updates of a site are set aside."""

@@ -1,0 +1,227 @@
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from ecgfed_core import RunConfig, UnusableRecordError, did_you_mean
+from ecgfed_core.contracts import (
+    UNLABELLED,
+    Contrast,
+    Decision,
+    Detail,
+    Floats,
+    Integers,
+    Options,
+    Predictions,
+    RecordExamples,
+    Recording,
+    Shape,
+    Statistics,
+)
+from ecgfed_plugins.shared.labels import SEVERAL_LABELS
+from ecgfed_plugins.shared.scores.intervals import intervals_of
+from ecgfed_plugins.shared.scores.operating_point import achieved
+from ecgfed_plugins.shared.scores.score_counts import ScoreCounts, stacked
+from ecgfed_plugins.shared.scores.tally import (
+    SCORES,
+    Tally,
+    answers,
+    log_softmax,
+    margin_of,
+    pool_beats,
+    threshold_for,
+)
+from ecgfed_plugins.shared.signal.prepare import prepare
+from ecgfed_plugins.task.classes import TaskOfClasses
+from ecgfed_plugins.task.cutting import beat_examples
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+    from torch import Tensor
+
+NO_LABEL = "no label among the run's classes"
+
+
+class OperatingPoint(Options):
+    label: str = Field(description="The class whose threshold is chosen on validation data.")
+    specificity: float = Field(
+        gt=0, lt=1, description="The least allowed, at the sites that have cases of it."
+    )
+
+
+class SingleLabel(TaskOfClasses):
+    """One class for each beat, or one for each record, as the dataset labels them."""
+
+    name = "single_label"
+    targets = "class"
+    score_titles: ClassVar[Mapping[str, str]] = SCORES
+    tracked_scores = ("accuracy", "balanced_accuracy")
+    top_level_options = ("classes", "label_map", "prior_correction", "operating_point")
+    if_twins_differ = f"Give each record one class. {SEVERAL_LABELS}"
+
+    examples_are: Literal["beats", "records"] = Field(
+        "beats", alias="examples", description="What the network reads: single beats, or whole records."
+    )
+    classes: list[str] | None = Field(None, min_length=2, description="In order; else the dataset's.")
+    prior_correction: float = Field(
+        0.0, ge=0, le=2, description="Predictions subtract this times each class's log frequency."
+    )
+    operating_point: OperatingPoint | None = Field(None, description="Else the likeliest class is called.")
+
+    def shape(self, config: RunConfig) -> Shape:
+        return self.shape_with(config, self.classes_in(config), config.dataset.unit())
+
+    def problems(self, config: RunConfig) -> Iterable[str]:
+        classes, title = self.classes_in(config), config.dataset.title
+        yield from self.class_problems(config)
+        if len(classes) < 2:
+            yield f"{title} has under two classes. Check its labels, or list all in `classes`."
+        if self.examples_are == "records" and config.dataset.unit() != "record":
+            yield f'task.examples: {title} labels beats, not whole records. Set it to "beats".'
+        if point := self.operating_point:
+            if point.label not in classes:
+                yield f"operating_point.label: no class '{point.label}'. {did_you_mean(point.label, classes)}"
+            if not config.split.validation:
+                yield "operating_point is chosen on validation data. Raise split.validation."
+
+    def examples(self, recording: Recording, config: RunConfig, labelled: bool) -> RecordExamples:
+        if not labelled or recording.label != UNLABELLED or self.examples_are == "records":
+            return super().examples(recording, config, labelled)
+        classes = self.classes_in(config)
+        prepared = prepare(self._relabelled(recording, classes), config)
+        cut, labels = beat_examples(prepared, config), prepared.beats.labels
+        if (labels < 0).all():
+            raise UnusableRecordError(NO_LABEL)
+        # A false detection stays, to be scored as one. A beat of a class outside the run goes.
+        kept = labels != UNLABELLED
+        return replace(
+            cut,
+            inputs={name: array if kept.all() else array[kept] for name, array in cut.inputs.items()},
+            record_inputs={**cut.record_inputs, **self.field_inputs(recording, config)},
+            samples=cut.samples[kept],
+            targets=labels[kept],
+            unlabelled=labels[kept] < 0,
+            missed=np.bincount(prepared.missed, minlength=len(classes)),
+        )
+
+    def target_of(self, recording: Recording, config: RunConfig) -> NDArray[Any]:
+        if (label := self._relabelled(recording, self.classes_in(config)).label) == UNLABELLED:
+            raise UnusableRecordError(NO_LABEL)
+        return np.array(label, np.int64)
+
+    def count_names(self, shape: Shape) -> Sequence[str]:
+        return shape.classes
+
+    def counts(self, targets: NDArray[Any], shape: Shape) -> Integers:
+        return np.asarray(targets[:, None] == np.arange(shape.outputs), np.int64)
+
+    def data_problems(self, counts: Integers, shape: Shape) -> Iterable[str]:
+        if np.count_nonzero(counts) < 2:
+            yield "The usable records are all of one class. Check the labels, and what was left out."
+
+    def losses(self, outputs: Floats, targets: NDArray[Any]) -> NDArray[np.float64]:
+        return -log_softmax(outputs)[np.arange(len(targets)), targets]
+
+    def contrasts(self, outputs: Floats, targets: NDArray[Any], shape: Shape) -> Mapping[str, Contrast]:
+        scores, names = outputs.astype(np.float64), shape.classes
+        return {
+            f"{names[a]} against {names[b]}": Contrast(
+                scores[:, b] - scores[:, a], targets == a, targets == b
+            )
+            for a, b in combinations(np.unique(targets).tolist(), 2)
+        }
+
+    def pool(self, outputs: Floats, records: Integers) -> Floats:
+        return pool_beats(outputs, records)
+
+    def statistics(self, predictions: Predictions, shape: Shape, detail: Detail) -> Statistics:
+        real = predictions.targets >= 0
+        logits, labels = predictions.outputs[real], predictions.targets[real]
+        spurious = np.bincount(answers(predictions.outputs[~real]), minlength=shape.outputs)
+        more: dict[str, Any] = {"missed": predictions.missed.tolist(), "spurious": spurious.tolist()}
+        if detail == "tuning" and self.operating_point:
+            label = shape.classes.index(self.operating_point.label)
+            # A site without cases has no say in the threshold, so its scores stay with it.
+            if (labels == label).any():
+                more["margin"] = ScoreCounts.of(margin_of(logits, label), labels == label)
+        return Tally.count(logits, labels, detail == "test").model_copy(update=more).model_dump()
+
+    def add(self, statistics: Sequence[Statistics], shape: Shape) -> Statistics:
+        return Tally.total(_tallies(statistics, shape)).model_dump()
+
+    def scores(self, statistics: Statistics, shape: Shape) -> dict[str, Any]:
+        return Tally.model_validate(statistics).scores(shape.classes)
+
+    def intervals(self, predictions: Predictions, shape: Shape) -> dict[str, Any] | None:
+        real = predictions.rows(predictions.targets >= 0)
+        return intervals_of(real.outputs, real.targets, real.patients, shape.classes)
+
+    def curves(self, statistics: Statistics) -> Integers | None:
+        return stacked(Tally.model_validate(statistics).histograms or ())
+
+    def is_tuned(self) -> bool:
+        return self.operating_point is not None
+
+    def tune(self, validation: Sequence[Statistics], shape: Shape) -> list[float] | None:
+        """What to add to each class's logit."""
+        assert self.operating_point
+        label = shape.classes.index(self.operating_point.label)
+        threshold = threshold_for(_tallies(validation, shape), label, self.operating_point.specificity)
+        return None if threshold is None else [-threshold * (own == label) for own in range(shape.outputs)]
+
+    def decision(self, counts: Sequence[float], tuned: Sequence[float] | None, shape: Shape) -> Decision:
+        # A class that no site trained on gets no correction.
+        known = np.where(np.array(counts) >= 1, counts, max(*counts, 1))
+        offset = (-self.prior_correction * np.log(known / known.max())).astype(np.float32)
+        return Decision(offset + np.asarray(tuned or 0, np.float32), np.zeros_like(offset))
+
+    def values(self, outputs: Tensor) -> Tensor:
+        return outputs.softmax(1)
+
+    def answers(self, outputs: Floats, thresholds: Floats, shape: Shape) -> Mapping[str, Sequence[Any]]:
+        columns = zip(shape.classes, np.exp(log_softmax(outputs)).T.tolist(), strict=True)
+        called = [shape.classes[label] for label in answers(outputs).tolist()]
+        return {"label": called} | {f"p_{name}": column for name, column in columns}
+
+    def findings(self, metrics: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
+        if not (point := self.operating_point):
+            return {}
+        found: dict[str, Any] = {"operating_point": achieved(metrics, point.label, point.specificity)}
+        if "tuned" in metrics and not metrics["tuned"]:
+            found["notes"] = ["operating_point was not applied: it takes validation cases and controls."]
+        return found
+
+    def describe(self, metrics: Mapping[str, Any]) -> Iterable[RenderableType]:
+        from ecgfed_plugins.shared.scores.tables import describe_classes
+
+        return describe_classes(metrics)
+
+    def _relabelled(self, recording: Recording, classes: Sequence[str]) -> Recording:
+        """Labels as indices into `classes`, matched in any case. One that is not there becomes `UNLABELLED`."""
+        places = {name.casefold(): place for place, name in enumerate(classes)}
+        # UNLABELLED is -1, so it finds itself at the end.
+        table = np.array(
+            [
+                *(places.get(self.counted_as(name).casefold(), UNLABELLED) for name in recording.classes),
+                UNLABELLED,
+            ]
+        )
+        marks = recording.annotations and replace(
+            recording.annotations, labels=table[recording.annotations.labels]
+        )
+        return replace(
+            recording, annotations=marks, label=int(table[recording.label]), classes=tuple(classes)
+        )
+
+
+def _tallies(statistics: Sequence[Statistics], shape: Shape) -> list[Tally]:
+    tallies = [Tally.model_validate(own) for own in statistics]
+    if not all(tally.fits(shape.outputs) for tally in tallies):
+        raise ValueError("the counts are of another number of classes")
+    return tallies

@@ -1,0 +1,119 @@
+"""All that a site says in a private run, with and without one training patient."""
+
+import shutil
+
+import numpy as np
+import pytest
+from tests.plugins.deployment.visit import DP, Visit
+
+from benchmarks.parties import CLASSES
+from ecgfed_core.federation.messages import Hello, Introduction, Report
+from ecgfed_plugins.commands.deploy import protocol
+from ecgfed_plugins.commands.deploy.protocol import Consent
+from ecgfed_plugins.privacy.clipping import Clipper
+from ecgfed_plugins.privacy.dp_sgd import DpSgd
+
+RUN = {"privacy": DP, "dataset.labels": [*CLASSES, "Brugada"], "split.validation": 0.2, "train.batch_size": 8}
+
+
+@pytest.fixture
+def visit(kits, exports, tmp_path, monkeypatch):
+    """The two accounted mechanisms give fixed answers, so that any other difference shows."""
+    release, step = DpSgd._release_counts, Clipper.set_gradients
+
+    def fixed_counts(guard):
+        release(guard)
+        guard.ledger.update(size=20, class_counts=[9.0, 8.0, 7.0])
+
+    monkeypatch.setattr(DpSgd, "_release_counts", fixed_counts)
+    # What is not finite stays so.
+    monkeypatch.setattr(Clipper, "set_gradients", lambda clipper, total: step(clipper, total * 0 + 1))
+    for patient in sorted((exports / "a").glob("*/*"), key=lambda path: path.name)[:16]:
+        shutil.copytree(patient, tmp_path / "data" / patient.parent.name / patient.name)
+    visit = Visit(kits, tmp_path / "data")
+    visit.edit_policy("fewest_patients = 5", "fewest_patients = 2")
+    return visit
+
+
+def transcript(visit, run=RUN, waive=()):
+    """Of the first run of the site's life, and of the invitation that follows it."""
+    (visit.kits / "a" / "ledger.json").unlink(missing_ok=True)
+    shutil.rmtree(visit.kits / "a" / "runs", ignore_errors=True)
+    visit.restart({"labels": {"waive": list(waive)}})
+    return [
+        visit.invite(run),
+        visit.send("query", Hello(), Introduction),
+        visit.instruct("train"),
+        visit.instruct("finish", 2),
+        visit.send(protocol.LEAVE, protocol.Farewell(), Consent),
+        visit.invite(run),
+    ]
+
+
+def training_patients(visit):
+    trained = {key.split()[1] for key, role in visit.ledger["roles"].items() if role == "train"}
+    return sorted(path for path in visit.data.glob("*/*") if path.name in trained)
+
+
+def relabel(patient, label):
+    (patient.parents[1] / label).mkdir(exist_ok=True)
+    return patient.rename(patient.parents[1] / label / patient.name)
+
+
+def rewrite(patient, change=lambda table: table, titles=lambda header: header):
+    path = patient / "resting.csv"
+    header, table = path.read_text().partition("\n")[0], np.loadtxt(path, delimiter=",", skiprows=1)
+    np.savetxt(path, change(table), "%.4f", ",", header=titles(header), comments="")
+
+
+def with_v6(patient):
+    rewrite(
+        patient, lambda table: np.c_[table, table[:, 1] - table[:, 2]], lambda header: f"{header},V6 (mV)"
+    )
+
+
+def test_changing_adding_or_removing_a_training_patient_changes_nothing_else(visit):
+    expected = transcript(visit, waive="*")
+    assert isinstance(expected[2], Report) and expected[2].update and np.any(expected[3].test.confusion)
+    changes = [
+        lambda patient: relabel(patient, "Brugada"),
+        lambda patient: relabel(patient, "Unheard of"),
+        lambda patient: rewrite(patient, lambda table: table * [1, 1e30, 1e30]),
+        lambda patient: rewrite(patient, lambda table: table * [1, 1, 0]),
+        lambda patient: (patient / "resting.csv").write_text("not an ECG"),
+        shutil.rmtree,  # Read backwards, it adds one.
+    ]
+    patients = np.random.default_rng(0).permutation(training_patients(visit))
+    for change, patient in zip(changes, patients[: len(changes)], strict=True):
+        change(patient)
+        assert transcript(visit, waive="*") == expected
+
+
+def test_a_class_of_the_run_and_the_fewest_patients_need_no_waiver(visit):
+    transcript(visit)
+    first, second, *rest = training_patients(visit)
+    visit.edit_policy("fewest_patients = 2", f"fewest_patients = {len(rest) + 2}")
+    expected = transcript(visit)
+    relabel(first, "Brugada")
+    shutil.rmtree(second)
+    assert isinstance(expected[2], Report) and transcript(visit) == expected
+
+
+def test_a_lead_that_one_patient_has_is_not_given_away(visit):
+    transcript(visit)
+    patient, run = training_patients(visit)[0], RUN | {"dataset.leads": ["II", "V6"]}
+    stopped, waived = transcript(visit, run), transcript(visit, run, ["V6"])
+    assert "has stopped" in stopped[0] and "--waive V6" in visit.log and waived[2].update
+    with_v6(patient)
+    assert transcript(visit, run) == stopped and transcript(visit, run, ["V6"]) == waived
+    assert training_patients(visit) == [patient]
+
+
+def test_a_site_that_stops_says_one_thing_whatever_the_cause_and_cannot_be_probed(visit):
+    causes = [{"dataset.labels": ["Normal", "LBBB"]}, {"dataset.leads": ["V6"]}, {"dataset.per": "beat"}]
+    said = set()
+    for cause in causes:
+        visit.restart()
+        said |= {visit.invite(RUN | cause), visit.invite(RUN), visit.invite()}
+    assert len(said) == 1 and "has stopped" in said.pop()
+    assert not (visit.kits / "a" / "ledger.json").exists()

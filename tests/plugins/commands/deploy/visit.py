@@ -1,0 +1,86 @@
+"""A server that sends one site whatever it likes."""
+
+import json
+import secrets
+
+from flwr.app import Message
+
+from benchmarks.parties import CLASSES, LEADS
+from ecgfed_core import Catalog, load_config
+from ecgfed_core.federation.link import ClearCodec
+from ecgfed_core.federation.messages import Change, Hello, Instruction, Introduction, Report
+from ecgfed_core.federation.wire import act_as_server, from_records, to_records
+from ecgfed_core.learning.weights import build_network, read_weights
+from ecgfed_plugins.commands.deploy import protocol
+from ecgfed_plugins.commands.deploy.hospital import Hospital
+from ecgfed_plugins.commands.deploy.log import Log
+from ecgfed_plugins.commands.deploy.protocol import Consent, Invitation
+from ecgfed_plugins.shared.keys.kit import Kit
+
+RUN = {
+    "rounds": 1,
+    "dataset": {"name": "remote", "labels": CLASSES, "leads": LEADS, "per": "record"},
+    "model": {"name": "compact", "width": 4, "hidden": 4},
+}
+DP = {"name": "opacus", "epsilon": 3.0}
+
+
+class Visit:
+    """Talks to site a as its server. An error reply comes back as its words."""
+
+    def __init__(self, kits, data):
+        self.kits, self.data, self.server = kits, data, Kit.open(kits / "server", of_server=True)
+        for kit in (self.server, Kit.open(kits / "a", of_server=False)):
+            with kit.in_use():
+                pass
+        act_as_server()
+        self.restart()
+
+    def restart(self, overrides=None):
+        kit = Kit.open(self.kits / "a", of_server=False)
+        self.site = Hospital(kit, str(self.data), overrides or {}, Catalog(), Log(kit.folder))
+
+    def edit_policy(self, old, new):
+        path = self.kits / "a" / "policy.toml"
+        assert old in path.read_text()
+        path.write_text(path.read_text().replace(old, new))
+        self.restart()
+
+    def send(self, kind, content, expected, number=0):
+        link = self.server.link(self.run_id)
+        message = Message(to_records(link.send(content, number, "a")), 2, kind, group_id=str(number))
+        reply = self.site.answer(self.run_id, message)
+        return (
+            reply.error.reason
+            if reply.has_error()
+            else link.receive(from_records(reply), expected, number, "a")
+        )
+
+    def invite(self, overrides=None, smuggled=None, versions=None, sites="abc"):
+        self.run_id, self.config = secrets.token_hex(8), load_config(RUN, overrides=overrides)
+        invitation = Invitation.to(self.config, list(sites))
+        changes = {
+            "run": json.dumps(json.loads(invitation.run) | (smuggled or {})),
+            "versions": invitation.versions | (versions or {}),
+        }
+        return self.send(protocol.INVITE, invitation.model_copy(update=changes), Consent)
+
+    def begin(self, overrides=None):
+        consent = self.invite(overrides)
+        return consent if isinstance(consent, str) else self.send("query", Hello(), Introduction)
+
+    def instruct(self, task, number=1):
+        weights = ClearCodec().encode(read_weights(build_network(self.config.model, self.config.shape)))
+        changes = [Change(round=0, payload=weights), *(Change(round=done) for done in range(1, number))]
+        counts = [1.0] * len(self.config.shape.classes)
+        return self.send(
+            "train", Instruction(task=task, changes=changes, class_counts=counts), Report, number
+        )
+
+    @property
+    def ledger(self):
+        return json.loads((self.kits / "a" / "ledger.json").read_text())
+
+    @property
+    def log(self):
+        return (self.kits / "a" / "log.txt").read_text()

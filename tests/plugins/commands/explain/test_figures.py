@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+
+from ecgfed_core.contracts import Shape
+from ecgfed_core.data.leads import STANDARD_LEADS
+from ecgfed_plugins.commands.explain.figures import Strip, arrange, draw
+
+
+def drawn(leads, spike=1.0):
+    """A spike at R in each lead, and all the weight 100 ms later in the last."""
+    shape = Shape(classes=["a", "b"], leads=list(leads), rate=360, samples=300, peak=99)
+    signal, weights = np.zeros((2, len(leads), 300), np.float32)
+    signal[:, 99], weights[-1, 135:137] = spike, 0.5
+    return draw([Strip(signal, weights, "$title$", "caption")], shape).axes[0]
+
+
+def test_twelve_leads_in_any_order_take_the_clinical_layout():
+    leads = sorted(STANDARD_LEADS)
+    rows = [" ".join(leads[lead] for lead in row) for row in arrange(leads)]
+    assert rows == ["I aVR V1 V4", "II aVL V2 V5", "III aVF V3 V6"]
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 4, 8, 15, 16])
+def test_every_lead_has_one_place(count):
+    rows = arrange([f"lead {number}" for number in range(count)])
+    assert sorted(np.concatenate(rows)) == list(range(count))
+
+
+@pytest.mark.parametrize("leads", [["II"], STANDARD_LEADS])
+def test_a_millivolt_is_as_tall_as_400_ms_are_wide(leads):
+    axes = drawn(leads)
+    pixels = axes.transData.transform(axes.lines[0].get_xydata())
+    assert pixels[99, 1] - pixels[0, 1] == pytest.approx(pixels[144, 0] - pixels[0, 0])
+    peak = axes.lines[0].get_xydata()[99]
+    for axis, place, label in ((axes.xaxis, peak[0], "0"), (axes.yaxis, peak[1], "1")):
+        assert axis.get_major_formatter()(place) == label
+
+
+def test_heat_marks_and_shares_are_where_the_weight_is():
+    axes = drawn(["II", "V1"])
+    first_heat, first_marks, heat, marks = axes.collections[:4]
+    start, end = axes.lines[1].get_xdata()[135:137]
+    assert not first_marks.get_paths() and not first_heat.get_colors()[:, 3].any()
+    assert set(marks.get_paths()[0].vertices[:, 0]) == {start, end}
+    assert heat.get_segments()[-1][:, 0].tolist() == [start, end] and heat.get_colors()[-1, 3] == 1
+    assert [text.get_text() for text in axes.texts[:2]] == ["II  0%", "V1  100%"]
+
+
+def test_an_artefact_does_not_shrink_the_paper():
+    assert np.ptp(drawn(["II"], spike=500).get_ylim()) <= 50

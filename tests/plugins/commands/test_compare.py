@@ -1,0 +1,98 @@
+import csv
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from matplotlib.image import imread
+
+from ecgfed_core.storage import write_json
+from ecgfed_core.store.folder import RunFolder
+from tests.browser import browsing
+from tests.support import TINY, train
+
+
+def test_seeds_are_pooled_and_rows_are_named_by_what_differs(cli):
+    plain = [train(TINY, {"seed": seed}, out=f"all/plain-{seed}").metrics for seed in range(3)]
+    train(TINY, {"privacy": {"name": "opacus", "epsilon": 4, "clip": 2}}, out="all/private")
+    train(TINY, {"transport": ["tenseal", "rsa4096"]}, out="all/deeper/encrypted")
+    (train(TINY, out="all/unfinished").folder / "metrics.json").unlink()
+    code, output = cli("compare", "all", "all/plain-0", "--out", "result")
+    assert (
+        code == 0 and "unfinished" in output and "epsilon 4 per patient" in output and "simulated" in output
+    )
+    with Path("result/compare.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [(row["settings"], row["epsilon_unit"], row["seeds"]) for row in rows] == [
+        ("transport=plain", "", "0 1 2"),
+        ("transport=plain", "patient", "0"),
+        ("transport=tenseal+rsa4096", "", "0"),
+    ]
+    accuracies = [metrics["test"]["accuracy"] for metrics in plain]
+    assert float(rows[0]["accuracy"]) == pytest.approx(np.mean(accuracies), abs=1e-5)
+    assert float(rows[0]["accuracy_sd"]) == pytest.approx(np.std(accuracies, ddof=1), abs=1e-5)
+    assert rows[1]["accuracy_sd"] == "" and float(rows[2]["upload_megabytes"]) > float(
+        rows[0]["upload_megabytes"]
+    )
+    assert imread("result/compare.png").std() > 0.05
+
+
+def test_the_page_shows_the_trade_off_and_no_path(cli, finished):
+    start = {"init_from": str(finished.folder), "rounds": 1}
+    train(TINY, {"rounds": 1, "classes": ["N", "V", "<img src=x>"]}, out="all/plain")
+    for epsilon in (2, 8):
+        privacy = {"name": "opacus", "epsilon": epsilon, "repeatable_noise": True}
+        train(TINY, start | {"privacy": privacy}, out=f"all/{epsilon}")
+    assert cli("compare", "all", "--figures", "figures")[0] == 0
+    curve = Path("figures/privacy_balanced_accuracy.svg").read_text()
+    assert "Epsilon per patient" in curve and "no guarantee" in curve and "Simulated data" in curve
+    with browsing("all/compare.html", width=375) as (page, requests):
+        text = page.inner_text("body")
+        assert "<img src=x>" in text and "init_from=[redacted 1]" in text and "No privacy guarantee" in text
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 6
+        assert page.evaluate("document.documentElement.scrollWidth") == 375
+    assert requests == [] and finished.folder.name not in text + curve
+
+
+def copy_of(finished, name, seed=0, rounds=3, **metrics):
+    folder = RunFolder(shutil.copytree(finished.folder, Path("all", name)))
+    folder.write_config(finished.config.model_copy(update={"seed": seed, "rounds": rounds}), name)
+    write_json(folder.metrics, finished.metrics | metrics)
+
+
+def test_only_simulated_runs_are_marked_and_short_times_keep_their_digits(cli, finished):
+    copy_of(finished, "simulated", rounds=4)
+    for seed, seconds in enumerate([0.21, 0.25]):
+        copy_of(finished, f"real-{seed}", seed, simulated_data=False, notes=[], seconds_in_rounds=seconds)
+    output = cli("compare", "all", "--figures", "figures")[1]
+    page, chart = Path("all/compare.html").read_text(), Path("figures/accuracy.svg").read_text()
+    for text in (output, page, chart):
+        assert "rounds=4 (simulated)" in text and "rounds=3" in text and text.count("(simulated)") == 1
+    assert "Simulated data" not in page + chart and "0.230±0.028" in output and "0.230±0.028" in page
+    assert f"[1] {finished.metrics['notes'][0]}" in output and output.count("[1]") == 2
+
+
+def test_every_epsilon_comes_with_its_unit_and_once_with_what_several_sites_mean(cli):
+    run = train(TINY, {"rounds": 1, "privacy": {"name": "opacus", "epsilon": 4}}, out="all/run").folder
+    printed = [cli("run", run, "--resume"), cli("audit", run), cli("compare", "all", "--figures", "figures")]
+    cli("report", run, "--figures", "figures")
+    files = [run / "report.html", run / "audit.json", Path("all/compare.html"), Path("all/compare.csv")]
+    files += [Path(f"figures/{name}.svg") for name in ("epsilon", "privacy_accuracy", "seconds")]
+    for text in [output for _, output in printed] + [path.read_text() for path in files]:
+        # A figure sets each line apart.
+        words = " ".join(re.sub("<[^>]*>", " ", text).split())
+        assert words.count("once by each") == 1 and re.search('per patient|,patient,|"patient"', words)
+
+
+def test_a_folder_without_runs_is_named(cli):
+    code, output = cli("compare", "nowhere")
+    assert code == 1 and "nowhere holds no run" in output
+
+
+def test_folds_and_copies_are_not_further_runs(cli):
+    for name in "ab":
+        train(TINY, {"rounds": 1, "split.folds": 2}, out=f"all/{name}")
+    cli("compare", "all")
+    with Path("all/compare.csv").open() as file:
+        assert [row["seeds"] for row in csv.DictReader(file)] == ["0"]
