@@ -13,7 +13,7 @@ from flwr.app import Message
 
 from ecgfed_core import hookimpl
 from ecgfed_core.contracts import Fleet, Job, Runtime
-from ecgfed_core.data.cohort import INDEX, SIGNAL, Cohort
+from ecgfed_core.data.cohort import INDEX, Cohort
 from ecgfed_core.storage import load_arrays, save_arrays
 from ecgfed_plugins.runtime.local import Local
 from ecgfed_plugins.shared.local_grid import LocalGrid
@@ -54,12 +54,13 @@ class Faulty(Local):
         rng, rows = np.random.default_rng(0), np.concatenate([spec.holding.train, spec.holding.validation])
         cohort, (arrays, notes) = Cohort.open(spec.cohort), load_arrays(folder / INDEX)
         if self.fault == "shuffled":
-            arrays["labels"][rows] = rng.permutation(cohort.labels[rows])
+            arrays["targets"][rows] = rng.permutation(cohort.targets[rows])
         elif self.fault == "swapped":
-            arrays["labels"][rows] = (cohort.labels[rows] + 1) % len(cohort.shape.classes)
+            held = cohort.targets[rows]
+            arrays["targets"][rows] = (held + 1) % cohort.shape.outputs if held.ndim == 1 else 1 - held
         elif self.fault == "noise":
             # The intervals stay, and still tell some classes apart: the harder case to notice.
-            signal = np.memmap(folder / SIGNAL, np.float32, "r+", shape=cohort.signal.shape)
+            signal = np.memmap(folder / "0.f32", np.float32, "r+", shape=cohort.inputs["signal"].shape)
             signal[rows] = rng.normal(0, signal[rows].std(), signal[rows].shape)
             signal.flush()
         save_arrays(folder / INDEX, arrays, notes)

@@ -115,7 +115,7 @@ def main(arguments: Sequence[str], targets: Mapping[str, type[Target]] = TARGETS
     if unknown := set(options.targets) - targets.keys():
         parser.error(f"there is no target '{unknown.pop()}'. Choose from: {', '.join(targets)}.")
     signal.signal(signal.SIGALRM, _hang)
-    warnings.simplefilter("ignore", UserWarning)  # wfdb remarks on every odd date.
+    warnings.simplefilter("ignore", UserWarning)  # wfdb notes on every odd date.
     sys.addaudithook(_stay_offline)
     faults = 0
     with tempfile.TemporaryDirectory() as scratch:

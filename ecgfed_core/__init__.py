@@ -22,8 +22,8 @@ from ecgfed_core.config.tables import parse_overrides, read_toml
 from ecgfed_core.config.validation import check_options, refusal
 from ecgfed_core.console import figure, showing_progress, stopping, terminal
 from ecgfed_core.data.assessment import assess, by_record
-from ecgfed_core.data.cohort import Cohort, Remark
-from ecgfed_core.data.pipeline import load_cohort, summarise_remarks
+from ecgfed_core.data.cohort import Cohort, RecordNote
+from ecgfed_core.data.pipeline import load_cohort, summarise_notes
 from ecgfed_core.data.screening import ONE_PATIENT, TWO_LABELS, Screened, Screening, signature
 from ecgfed_core.data.split import HOLDING, Holding, deal_sites, split_independently, split_site
 from ecgfed_core.errors import EcgfedError, RefusedMessageError, UnusableRecordError, did_you_mean
@@ -118,8 +118,8 @@ __all__ = [
     "Observer",
     "Out",
     "Overrides",
+    "RecordNote",
     "RefusedMessageError",
-    "Remark",
     "Report",
     "Result",
     "Run",
@@ -192,7 +192,7 @@ __all__ = [
     "split_site",
     "stopping",
     "stream",
-    "summarise_remarks",
+    "summarise_notes",
     "terminal",
     "to_records",
     "trial_inputs",

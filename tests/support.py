@@ -5,7 +5,7 @@ import pytest
 
 from ecgfed_core import hookimpl, run
 from ecgfed_core.config.catalog import CONTRACTS, HOOKS
-from ecgfed_core.federation.server import Server
+from ecgfed_core.federation.bookkeeping import Books
 from ecgfed_core.observer import Observer
 from ecgfed_core.storage import load_arrays
 
@@ -27,15 +27,15 @@ def train(spec, overrides=None, **arguments):
 
 def train_and_stop(spec, overrides, after_round, out):
     """Leave a run as Ctrl-C would, just after that round was saved."""
-    save = Server._save
+    save = Books._save
 
-    def crashing(server, settled):
-        save(server, settled)
-        if server.state.round == after_round:
+    def crashing(books, settled):
+        save(books, settled)
+        if books._state.round == after_round:
             raise KeyboardInterrupt
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Server, "_save", crashing)
+        patch.setattr(Books, "_save", crashing)
         train(spec, overrides, out=out)
 
 

@@ -41,7 +41,7 @@ class RecordExamples:
 
     `samples` says where each example lies, at the run's rate. `unlabelled` marks those without a target,
     which are scored and never trained on. `missed` counts, for each output, targets that became no example.
-    `remarks` say what was mended, and name no file or person. `facts` are further columns for `predict`,
+    `notes` say what was mended, and name no file or person. `facts` are further columns for `predict`,
     and `landmarks` are places that `inspect` marks, such as R peaks.
     """
 
@@ -51,7 +51,7 @@ class RecordExamples:
     record_inputs: Mapping[str, Floats] = field(default_factory=dict)
     unlabelled: NDArray[np.bool_] | None = None
     missed: Integers | None = None
-    remarks: Sequence[str] = ()
+    notes: Sequence[str] = ()
     facts: Mapping[str, str] = field(default_factory=dict)
     landmarks: Integers | None = None
 

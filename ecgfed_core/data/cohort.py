@@ -19,7 +19,7 @@ INDEX = "index.safetensors"
 _OF_RECORD = "input "
 
 
-class Remark(NamedTuple):
+class RecordNote(NamedTuple):
     """What happened to one record. Only `reason` is free of names."""
 
     record: str
@@ -28,7 +28,7 @@ class Remark(NamedTuple):
     detail: str = ""
 
     @classmethod
-    def leaving_out(cls, record: str, error: UnusableRecordError) -> "Remark":
+    def leaving_out(cls, record: str, error: UnusableRecordError) -> "RecordNote":
         return cls(record, True, error.reason, error.detail)
 
 
@@ -47,7 +47,7 @@ class Cohort:
     folder: Path
     shape: Shape
     fingerprint: str
-    remarks: list[Remark]
+    notes: list[RecordNote]
     record_names: list[str]
     record_patients: list[str]
     record_sites: list[str]
@@ -76,7 +76,7 @@ class Cohort:
             inputs[name] = np.asarray(np.memmap(path, np.float32, "r", shape=shape))
         shared = {key.removeprefix(_OF_RECORD): arrays.pop(key) for key in [*arrays] if _OF_RECORD in key}
         facts.update(arrays, inputs=inputs, record_inputs=shared, shape=Shape(**facts["shape"]))
-        return cls(folder, **facts | {"remarks": [Remark(*remark) for remark in facts["remarks"]]})
+        return cls(folder, **facts | {"notes": [RecordNote(*note) for note in facts["notes"]]})
 
 
 def write_cohort(
@@ -84,12 +84,12 @@ def write_cohort(
     shape: Shape,
     kept: Iterable[KeptRecord],
     fingerprint: str,
-    remarks: list[Remark],
+    notes: list[RecordNote],
     patient_of: Callable[[Source], str] = lambda source: source.patient,
 ) -> None:
     """Store recordings one at a time, so that memory does not grow with the dataset's signals.
 
-    `kept` must yield at least once, and may add to `remarks`; `patient_of` is asked after the last. The
+    `kept` must yield at least once, and may add to `notes`; `patient_of` is asked after the last. The
     index is written last: it marks the cohort as whole.
     """
     sources, signatures, rows = [], [], []
@@ -107,7 +107,7 @@ def write_cohort(
     facts = {
         "shape": shape.model_dump(),
         "fingerprint": fingerprint,
-        "remarks": remarks,
+        "notes": notes,
         "inputs": sizes,
         "record_names": [source.name for source in sources],
         "record_patients": list(map(patient_of, sources)),

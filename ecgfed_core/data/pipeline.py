@@ -14,7 +14,7 @@ import numpy as np
 
 from ecgfed_core.config import RunConfig
 from ecgfed_core.data.cache import clear_abandoned, writing
-from ecgfed_core.data.cohort import INDEX, Cohort, KeptRecord, Remark, write_cohort
+from ecgfed_core.data.cohort import INDEX, Cohort, KeptRecord, RecordNote, write_cohort
 from ecgfed_core.data.recording import Source
 from ecgfed_core.data.screening import Screening
 from ecgfed_core.errors import EcgfedError
@@ -39,13 +39,13 @@ def load_cohort(config: RunConfig, observer: Observer, *, trained: bool = False)
     if not (folder / INDEX).exists():
         with writing(folder):
             if not (folder / INDEX).exists():
-                remarks = list[Remark]()
-                kept = _kept(screening, sources, remarks, observer)
-                write_cohort(folder, shape, kept, fingerprint, remarks, screening.patient_of)
+                notes = list[RecordNote]()
+                kept = _kept(screening, sources, notes, observer)
+                write_cohort(folder, shape, kept, fingerprint, notes, screening.patient_of)
     cohort = Cohort.open(folder)
-    if not trained and (problem := screening.contradiction(cohort.remarks)):
+    if not trained and (problem := screening.contradiction(cohort.notes)):
         raise EcgfedError(f"{config.dataset.title}: {problem}")
-    for note in summarise_remarks(cohort.remarks):
+    for note in summarise_notes(cohort.notes):
         observer.note(note)
     return cohort
 
@@ -55,31 +55,29 @@ def fingerprint_of(sources: Iterable[Source]) -> str:
 
 
 def _kept(
-    screening: Screening, sources: list[Source], remarks: list[Remark], observer: Observer
+    screening: Screening, sources: list[Source], notes: list[RecordNote], observer: Observer
 ) -> Iterator[KeptRecord]:
     config, kept = screening.config, 0
     for done, source in enumerate(sources):
         observer.progress("Reading records", done, len(sources))
         record = screening.screen(source)
-        remarks += record.remarks
+        notes += record.notes
         if record.examples:
             kept += 1
             yield KeptRecord(source, record.examples, record.signature)
     observer.progress("Reading records", len(sources), len(sources))
     if not kept:
-        example = [f"{remark.record}: {remark.detail}." for remark in remarks if remark.detail][:1]
+        example = [f"{note.record}: {note.detail}." for note in notes if note.detail][:1]
         advice = "Check `leads` and the dataset's options."
         raise EcgfedError(
-            " ".join(
-                [f"{config.dataset.title} gave no examples.", *summarise_remarks(remarks), *example, advice]
-            )
+            " ".join([f"{config.dataset.title} gave no examples.", *summarise_notes(notes), *example, advice])
         )
 
 
-def summarise_remarks(remarks: Iterable[Remark]) -> list[str]:
+def summarise_notes(notes: Iterable[RecordNote]) -> list[str]:
     records: dict[str, list[str]] = defaultdict(list)
-    for remark in remarks:
-        records[f"Left out ({remark.reason})" if remark.left_out else remark.reason].append(remark.record)
+    for note in notes:
+        records[f"Left out ({note.reason})" if note.left_out else note.reason].append(note.record)
     return [f"{heading}: {_listed(names)}." for heading, names in records.items()]
 
 

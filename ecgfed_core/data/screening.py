@@ -11,7 +11,7 @@ import numpy as np
 
 from ecgfed_core.config import RunConfig
 from ecgfed_core.contracts import RecordExamples, Shape
-from ecgfed_core.data.cohort import Remark
+from ecgfed_core.data.cohort import RecordNote
 from ecgfed_core.data.leads import pick_leads
 from ecgfed_core.data.recording import Floats, Recording, Source
 from ecgfed_core.errors import EcgfedError, UnusableRecordError
@@ -27,7 +27,7 @@ FEWEST_RISES = 0.02
 class Screened:
     """A record has a `recording` if it can be read, and `examples` and a `signature` if it is kept."""
 
-    remarks: list[Remark]
+    notes: list[RecordNote]
     recording: Recording | None = None
     examples: RecordExamples | None = None
     signature: str = ""
@@ -55,7 +55,7 @@ class Screening:
         try:
             recording = self.config.dataset.read(source)
         except UnusableRecordError as error:
-            return Screened([Remark.leaving_out(source.name, error)])
+            return Screened([RecordNote.leaving_out(source.name, error)])
         return self.screen_signal(
             source, replace(recording, classes=recording.classes or self._settled[1]), True
         )
@@ -65,8 +65,8 @@ class Screening:
         try:
             examples = config.task.examples(recording, config, labelled)
         except UnusableRecordError as error:
-            return Screened([Remark.leaving_out(source.name, error)], recording)
-        remarks = [Remark(source.name, False, remark) for remark in examples.remarks]
+            return Screened([RecordNote.leaving_out(source.name, error)], recording)
+        notes = [RecordNote(source.name, False, note) for note in examples.notes]
         target = None
         if labelled:
             self._check(examples)
@@ -75,11 +75,11 @@ class Screening:
         signal = signature(_first_live_lead(recording, config.lead_names))
         twin, twins_target = self._first_with.setdefault(signal, (source, target))
         if target != twins_target and None not in (target, twins_target):
-            remarks.append(Remark(source.name, False, TWO_LABELS, twin.name))
+            notes.append(RecordNote(source.name, False, TWO_LABELS, twin.name))
         if (own := self.patient_of(source)) != (twins := self.patient_of(twin)):
             self._joined[own] = twins
-            remarks.append(Remark(source.name, False, ONE_PATIENT, twin.name))
-        return Screened(remarks, recording, examples, signal)
+            notes.append(RecordNote(source.name, False, ONE_PATIENT, twin.name))
+        return Screened(notes, recording, examples, signal)
 
     def patient_of(self, source: Source) -> str:
         """Ids that share a signal, among the records screened so far, are one patient."""
@@ -88,9 +88,9 @@ class Screening:
             patient = self._joined[patient]
         return patient
 
-    def contradiction(self, remarks: Iterable[Remark]) -> str | None:
+    def contradiction(self, notes: Iterable[RecordNote]) -> str | None:
         """Why no run can start, if one signal has two labels."""
-        pairs = [f"{remark.detail} and {remark.record}" for remark in remarks if remark.reason == TWO_LABELS]
+        pairs = [f"{note.detail} and {note.record}" for note in notes if note.reason == TWO_LABELS]
         if not pairs:
             return None
         more = f"; and {len(pairs) - PAIRS_NAMED:,} more pairs" if pairs[PAIRS_NAMED:] else ""

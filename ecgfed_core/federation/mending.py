@@ -46,8 +46,8 @@ def _mend(folder: RunFolder, config: RunConfig, observer: Observer) -> list[Path
         state.save(folder.checkpoint)
         observer.note(f"{folder.history} was cut short or missing, and now ends with the last saved round.")
     _mend_replicas(folder, config, state, observer)
-    if _lacks_remarks(folder):
-        stale.append(folder.remarks)
+    if _lacks_notes(folder):
+        stale.append(folder.record_notes)
     homes = {site: folder.sites / site for site in state.members if (folder.sites / site).exists()}
     if homes and folder.metrics.exists():
         _check_keys(folder, config, homes | {SERVER: folder.server})
@@ -101,12 +101,12 @@ def _round_of(replica: Path) -> int:
     return int(load_arrays(replica)[1]["round"]) if _is_whole(replica) else -1
 
 
-def _lacks_remarks(folder: RunFolder) -> bool:
+def _lacks_notes(folder: RunFolder) -> bool:
     """Whether `records.csv` ends in the middle of a line, or has fewer than the finished run counted."""
-    if not (folder.remarks.exists() and _is_whole(folder.metrics)):
+    if not (folder.record_notes.exists() and _is_whole(folder.metrics)):
         return False
     counted = folder.read_metrics().get("records") or {}
-    text = folder.remarks.read_bytes().decode(errors="replace")
+    text = folder.record_notes.read_bytes().decode(errors="replace")
     rows = sum(1 for _ in csv.DictReader(io.StringIO(text, newline="")))
     return not text.endswith("\n") or rows < sum(sum(counts.values()) for counts in counted.values())
 

@@ -55,7 +55,7 @@ class RunFolder:
         self.summary = self.server / "summary.json"
         self.sites = path / "sites"
         self.folds = path / "folds"
-        self.remarks = path / "records.csv"
+        self.record_notes = path / "records.csv"
 
     @property
     def run_id(self) -> str:
@@ -111,7 +111,7 @@ class RunFolder:
             except Exception:
                 # A run that failed before its first round was saved must not block the next try.
                 if fresh and not self.members.exists() and not any(self.path.rglob(self.checkpoint.name)):
-                    own = [self.config, self.server, self.sites, self.folds, self.remarks, self.history]
+                    own = [self.config, self.server, self.sites, self.folds, self.record_notes, self.history]
                     for path in [self.path] if created else own:
                         shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
                 raise

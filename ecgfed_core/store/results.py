@@ -31,7 +31,7 @@ def gather(folder: RunFolder, config: RunConfig, shape: Shape) -> None:
     elif curves:
         save_arrays(folder.histograms, {"test": np.array(curves)}, {})
     # Exact counts over training data are not among what a site releases under DP.
-    metrics["records"] = None if metrics["privacy"] or not finished else _count_remarks(folder)
+    metrics["records"] = None if metrics["privacy"] or not finished else _count_notes(folder)
     write_json(folder.metrics, metrics)
 
 
@@ -42,12 +42,12 @@ def _assess_all(folder: RunFolder, task: Task, parts: Sequence[Predictions], sha
     return assess(task, everyone, shape)
 
 
-def _count_remarks(folder: RunFolder) -> dict[str, Counter[str]]:
+def _count_notes(folder: RunFolder) -> dict[str, Counter[str]]:
     counts: dict[str, Counter[str]] = {"left_out": Counter(), "mended": Counter()}
-    if folder.remarks.exists():
-        with folder.remarks.open(encoding="utf-8", newline="") as file:
-            for remark in csv.DictReader(file):
-                counts["left_out" if remark["left_out"] == "True" else "mended"][remark["reason"]] += 1
+    if folder.record_notes.exists():
+        with folder.record_notes.open(encoding="utf-8", newline="") as file:
+            for note in csv.DictReader(file):
+                counts["left_out" if note["left_out"] == "True" else "mended"][note["reason"]] += 1
     return counts
 
 

@@ -55,7 +55,7 @@ def sample_cohort(folder: Path, patients: int = 30, hospitals: int = 1) -> Cohor
             f"record-{number}", f"patient-{number // 2}", "", f"hospital-{number // 2 % hospitals}"
         )
         kept.append(KeptRecord(source, examples, source.name))
-    write_cohort(folder, SHAPE, kept, fingerprint="", remarks=[])
+    write_cohort(folder, SHAPE, kept, fingerprint="", notes=[])
     return Cohort.open(folder)
 
 

@@ -48,8 +48,10 @@ from ecgfed_plugins.model.attention_tcn import AttentionTcn
 from ecgfed_plugins.model.compact import Compact
 from ecgfed_plugins.model.contrast import Contrast
 from ecgfed_plugins.model.lead_attention import LeadAttention
+from ecgfed_plugins.model.resnet1d import Resnet1d
 from ecgfed_plugins.model.resnet18 import Resnet18
 from ecgfed_plugins.model.spectral_mlp import SpectralMlp
+from ecgfed_plugins.model.strip_cnn import StripCnn
 from ecgfed_plugins.partitioner.by_site import BySite
 from ecgfed_plugins.partitioner.dirichlet import Dirichlet
 from ecgfed_plugins.partitioner.iid import Iid
@@ -106,6 +108,7 @@ def register_partitioners(register: Register) -> None:
 @hookimpl
 def register_models(register: Register) -> None:
     _each(register, AttentionTcn, Compact, Contrast, SpectralMlp, Resnet18, LeadAttention)
+    _each(register, StripCnn, Resnet1d)
 
 
 @hookimpl

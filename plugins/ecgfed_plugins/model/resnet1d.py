@@ -10,7 +10,7 @@ from ecgfed_core.contracts import BATCH_STATISTICS, FEATURE_MAP, Capability, Mod
 if TYPE_CHECKING:
     from torch import nn
 
-    from ecgfed_core.config import RunConfig
+    from ecgfed_core import RunConfig
 
 
 class Resnet1d(Model):

@@ -3,7 +3,7 @@ from contextlib import contextmanager
 
 from pydantic import Field
 
-from ecgfed_core import KEYS, Remark, RunFolder, deal_sites, load_cohort, write_csv, write_file
+from ecgfed_core import KEYS, RecordNote, RunFolder, deal_sites, load_cohort, write_csv, write_file
 from ecgfed_core.contracts import SERVER, Fleet, Job, Runtime, Transport
 
 
@@ -29,8 +29,8 @@ class Local(Runtime):
                     f"{config.partitioner.title} deals the patients anew. "
                     'To keep the sites that the data names, set partitioner = "by_site".'
                 )
-            if cohort.remarks:
-                write_csv(folder.remarks, [Remark._fields, *cohort.remarks])
+            if cohort.notes:
+                write_csv(folder.record_notes, [RecordNote._fields, *cohort.notes])
             _provision(config.transport, folder, list(holdings))
 
             from ecgfed_core import SERVER_NODE

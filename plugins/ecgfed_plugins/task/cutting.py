@@ -90,9 +90,7 @@ class CuttingTask(Task):
         else:
             windows = cut_windows(recording, config, round(self.seconds * config.rate), self.missing_leads)
             facts = {"leads": " ".join(windows.leads)}
-            cut = RecordExamples(
-                {"signal": windows.signal}, windows.starts, remarks=windows.remarks, facts=facts
-            )
+            cut = RecordExamples({"signal": windows.signal}, windows.starts, notes=windows.notes, facts=facts)
         targets = None if target is None else np.repeat(target[None], len(cut.samples), 0)
         return replace(cut, targets=targets, record_inputs={**cut.record_inputs, **fields})
 
@@ -126,7 +124,7 @@ def beat_examples(prepared: Prepared, config: RunConfig) -> RecordExamples:
         inputs={name: getattr(beats, name) for name in ("signal", *RHYTHM_INPUTS) if name in asked},
         record_inputs={"template": beats.template} if "template" in asked else {},
         samples=beats.samples,
-        remarks=prepared.remarks,
+        notes=prepared.notes,
         landmarks=prepared.peaks,
         facts={
             "leads": " ".join(prepared.leads),

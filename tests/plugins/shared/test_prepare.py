@@ -49,7 +49,7 @@ def test_the_limb_leads_are_derived_as_a_device_does(real_data):
 def test_a_short_gap_is_bridged():
     prepared = prepare(spoilt(np.nan, [0, 1000, 1001, 7199]), CONFIG)
     np.testing.assert_allclose(prepared.beats.signal, BEATS.signal, atol=0.06)
-    assert prepared.remarks == []
+    assert prepared.notes == []
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, 0.3])
@@ -58,7 +58,7 @@ def test_beats_beside_a_long_gap_are_dropped_and_the_rest_unharmed(value):
     kept = np.isin(BEATS.samples, prepared.beats.samples)
     assert not kept[(BEATS.samples > 2800) & (BEATS.samples < 4100)].any() and kept.sum() >= len(kept) - 6
     np.testing.assert_array_equal(prepared.beats.signal, BEATS.signal[kept])
-    assert "gaps" in prepared.remarks[0]
+    assert "gaps" in prepared.notes[0]
 
 
 @pytest.mark.parametrize(

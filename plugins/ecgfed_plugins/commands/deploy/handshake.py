@@ -124,8 +124,8 @@ def _admit(job: Job, fleet: Fleet, link: Link) -> Fleet:
     invitation = protocol.Invitation.to(job.config, list(fleet.nodes))
     consents = _ask(fleet, link, protocol.INVITE, dict.fromkeys(fleet.nodes, invitation), Consent)
     for site in fleet.nodes:
-        for remark in consents[site].remarks if site in consents else ["it did not come in time."]:
-            job.observer.note(f"{site} {'takes part' if site in consents else 'is left out'}: {remark}")
+        for note in consents[site].notes if site in consents else ["it did not come in time."]:
+            job.observer.note(f"{site} {'takes part' if site in consents else 'is left out'}: {note}")
     _check_enough(job, len(consents))
     fleet = replace(fleet, nodes={site: fleet.nodes[site] for site in consents})
     if job.config.rules_out(PLAINTEXT_UPDATES) and fleet.run_keys:

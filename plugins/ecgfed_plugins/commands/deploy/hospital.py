@@ -131,14 +131,14 @@ class Hospital:
         self._log.note(f"Accepted run {run_id} with {', '.join(invitation.sites)}. Patients: {held}.")
         for role in part.too_small:
             self._log.note(f"The {role} counts stay here: they are of under {part.fewest_patients} patients.")
-        remarks = list(self._data.remarks(part.config))
+        notes = list(self._data.notes(part.config))
         if part.config.privacy.promise():
-            for remark in remarks:
-                self._log.note(f"Of this site, the server is not told that {remark}")
-            remarks = []
+            for note in notes:
+                self._log.note(f"Of this site, the server is not told that {note}")
+            notes = []
         if self._ledger.charges:
-            remarks.append("it keeps the held-out patients of its earlier runs.")
-        return Consent(remarks=remarks)
+            notes.append("it keeps the held-out patients of its earlier runs.")
+        return Consent(notes=notes)
 
     def _resume(self, run_id: str) -> SiteRun:
         """After a restart, the run is judged again, by the policy and the data as they are now."""

@@ -17,13 +17,13 @@ from ecgfed_core import (
     Catalog,
     EcgfedError,
     Observer,
-    Remark,
+    RecordNote,
     RunConfig,
     Train,
     UnusableRecordError,
     check_options,
     refusal,
-    summarise_remarks,
+    summarise_notes,
 )
 from ecgfed_core.config.combinations import unmet_needs
 from ecgfed_core.config.runfile import dataset_for
@@ -66,7 +66,7 @@ class OwnData:
     dataset: Dataset
     labels: Labels
     hardware: dict[str, Any]
-    known: dict[Source, Record | Remark] = field(default_factory=dict)
+    known: dict[Source, Record | RecordNote] = field(default_factory=dict)
 
     @classmethod
     def check(
@@ -90,11 +90,11 @@ class OwnData:
 
         own = cls(dataset, policy.labels.updated(typed), table["train"])
         records = own.records(observer).values()
-        remarks = [remark for remark in own.known.values() if isinstance(remark, Remark)]
-        for line in summarise_remarks(remarks):
+        notes = [note for note in own.known.values() if isinstance(note, RecordNote)]
+        for line in summarise_notes(notes):
             observer.note(line)
         if (patients := len({record.patient for record in records})) < policy.fewest_patients:
-            example = "".join([f" {own.record}: {own.detail}." for own in remarks if own.detail][:1])
+            example = "".join([f" {own.record}: {own.detail}." for own in notes if own.detail][:1])
             raise EcgfedError(
                 f"{data} holds readable records of {patients} patient(s), and the policy asks for "
                 f"{policy.fewest_patients}.{example} Look at the files with `ecgfed inspect`."
@@ -163,7 +163,7 @@ class OwnData:
                 f"classes of the run, or with `{_waiving(unsettled)}` to leave them out.",
             )
 
-    def remarks(self, config: RunConfig) -> Iterator[str]:
+    def notes(self, config: RunConfig) -> Iterator[str]:
         """In the run's words only: the site's labels come from folders, which may be named anything."""
         records = self.records().values()
         mapped = self.labels.map_onto(config.shape.classes)
@@ -188,11 +188,11 @@ class OwnData:
             return 2 * having < len(records) and not self.labels.waives(lead)
         return not having
 
-    def _read(self, source: Source) -> Record | Remark:
+    def _read(self, source: Source) -> Record | RecordNote:
         try:
             recording = self.dataset.read(source)
         except UnusableRecordError as error:
-            return Remark(source.name, True, error.reason, error.detail)
+            return RecordNote(source.name, True, error.reason, error.detail)
         marks, classes = self.dataset.unit() == "beat" and recording.annotations, self.dataset.classes()
         labels = Counter(
             classes[label] for label in (marks.labels.tolist() if marks else [recording.label]) if label >= 0

@@ -38,7 +38,7 @@ class Invitation(Options):
 
 
 class Consent(Options):
-    remarks: list[str] = Field([])
+    notes: list[str] = Field([])
 
 
 class KeyOrder(Options):

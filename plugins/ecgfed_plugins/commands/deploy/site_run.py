@@ -21,7 +21,7 @@ from ecgfed_core import (
     Introduction,
     Member,
     Observer,
-    Remark,
+    RecordNote,
     Report,
     RunConfig,
     RunFolder,
@@ -127,8 +127,8 @@ class SiteRun:
 
     def write_folder(self) -> None:
         save_arrays(self.home / HOLDING, vars(self._labelled), {})
-        if self.cohort.remarks:
-            write_csv(self.folder.remarks, [Remark._fields, *self.cohort.remarks])
+        if self.cohort.notes:
+            write_csv(self.folder.record_notes, [RecordNote._fields, *self.cohort.notes])
         self.folder.write_config(self.config, self.run_id)
 
     def answer(self, message: Message) -> Message:

@@ -78,6 +78,6 @@ def evaluate(
         "simulated_data": config.dataset.is_simulated(),
         "segmenter": config.segmenter.name,
         "test": Predictions.of(cohort, rows, np.concatenate(logits)).scores(cohort.shape),
-        "left_out": dict(Counter(remark.reason for remark in cohort.remarks if remark.left_out)),
+        "left_out": dict(Counter(note.reason for note in cohort.notes if note.left_out)),
         "notes": notes,
     }

@@ -26,7 +26,7 @@ class Case:
     """A beat and the model's call. Where labels belong to records, the call is the whole record's."""
 
     record: str
-    remarks: Sequence[str]
+    notes: Sequence[str]
     seconds: float
     truth: int | None
     called: int
@@ -45,8 +45,8 @@ def tested_cases(model: TrainedModel, cohort: Cohort, test: Integers) -> list[Ca
         rows = rows[np.isin(units[rows], distinct[order[fitting]])]
         for record in np.unique(cohort.records[rows]):
             own, name = rows[cohort.records[rows] == record], cohort.record_names[record]
-            remarks = [remark.reason for remark in cohort.remarks if remark.record == name]
-            cases += _cases(model, cohort, own, name, remarks, label)
+            notes = [note.reason for note in cohort.notes if note.record == name]
+            cases += _cases(model, cohort, own, name, notes, label)
     return cases
 
 
@@ -67,7 +67,7 @@ def new_cases(
                 notes.append(f"{record}: only the first {read.length / read.rate / 60:.3g} min were read.")
             beats = read.prepared.beats
             rows = _evenly(np.arange(len(beats.labels)), NEW_BEATS // len(files))
-            cases += _cases(model, beats, rows, record, read.prepared.remarks, None)
+            cases += _cases(model, beats, rows, record, read.prepared.notes, None)
         observer.progress("Reading", done, len(files))
     if not cases:
         raise EcgfedError(f"{path} holds no recording that the model can read. {notes[-1]}")
@@ -79,7 +79,7 @@ def _cases(
     source: Cohort | Beats,
     rows: Integers,
     record: str,
-    remarks: Sequence[str],
+    notes: Sequence[str],
     truth: int | None,
 ) -> Iterator[Case]:
     """From rows of one record: each beat, or the one that is called most like the whole record."""
@@ -92,7 +92,7 @@ def _cases(
         probabilities, chosen = pooled, (probabilities - pooled).abs().sum(1).argmin()[None]
     seconds = (source.samples[rows[chosen.numpy()]] / model.shape.rate).tolist()
     for time, row, *inputs in zip(seconds, probabilities.tolist(), *examples.inputs(chosen), strict=True):
-        yield Case(record, remarks, time, truth, row.index(max(row)), max(row), inputs)
+        yield Case(record, notes, time, truth, row.index(max(row)), max(row), inputs)
 
 
 def _evenly(rows: Integers, most: int) -> Integers:

@@ -159,7 +159,7 @@ def _strips(
         caption = f"{record} at {case.seconds:.1f} s"
         if (rr := dict(zip(model.config.model.inputs(), case.inputs, strict=True)).get("rr")) is not None:
             caption += f"; RR {1000 * rr[0]:.0f} ms, then {1000 * rr[1]:.0f} ms"
-        # The first remark says so if another lead stands in for the one named.
-        caption = "\n".join([caption, *case.remarks[:1]])
+        # The first note says so if another lead stands in for the one named.
+        caption = "\n".join([caption, *case.notes[:1]])
         strips.append(Strip(case.inputs[0].numpy(), weights, title, caption, not constants.lead_weights))
     return strips

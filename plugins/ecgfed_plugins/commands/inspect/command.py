@@ -19,7 +19,7 @@ def inspect(
     ] = None,
 ) -> None:
     """Check recordings before training: faults, traces and beats."""
-    from ecgfed_core import summarise_remarks
+    from ecgfed_core import summarise_notes
     from ecgfed_plugins import viewer
 
     read_options = read_options_from(rate, units, leads)
@@ -32,7 +32,7 @@ def inspect(
             observer=observer,
         )
     console = terminal()
-    for note in summarise_remarks(remark for row in rows for remark in row.remarks):
+    for note in summarise_notes(note for row in rows for note in row.notes):
         console.print(note, style="yellow")
     beats, left_out = sum(row.beats or 0 for row in rows), sum(row.left_out for row in rows)
     console.print(f"{len(rows):,} record(s), {beats:,} beats; {left_out:,} would be left out", style="bold")

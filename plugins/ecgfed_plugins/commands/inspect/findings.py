@@ -6,7 +6,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ecgfed_core import ONE_PATIENT, EcgfedError, Remark, RunConfig, Screened, Screening, UnusableRecordError
+from ecgfed_core import (
+    ONE_PATIENT,
+    EcgfedError,
+    RecordNote,
+    RunConfig,
+    Screened,
+    Screening,
+    UnusableRecordError,
+)
 from ecgfed_core.contracts import Annotations, Floats, Integers, Recording, Source
 from ecgfed_core.data.screening import TWO_CLASSES
 from ecgfed_plugins.commands.inspect.collection import Collection, Member
@@ -23,7 +31,7 @@ class Row:
 
     record: str
     label: str
-    remarks: list[Remark]
+    notes: list[RecordNote]
     rate: float | None = None
     leads: tuple[str, ...] = ()
     seconds: float | None = None
@@ -34,7 +42,7 @@ class Row:
 
     @property
     def left_out(self) -> bool:
-        return any(remark.left_out for remark in self.remarks)
+        return any(note.left_out for note in self.notes)
 
 
 @dataclass(frozen=True)
@@ -66,16 +74,16 @@ class Examiner:
 
     def examine(self, name: str) -> tuple[Row, Drawing | None]:
         member = self._collection.members[name]
-        remarks, screened = self._screen(name, member)
+        notes, screened = self._screen(name, member)
         # The run's names for records give way to the page's.
-        remarks = [
-            remark._replace(record=name, detail=self._names.get(remark.detail, remark.detail))
-            if remark.reason in (ONE_PATIENT, TWO_CLASSES)
-            else remark._replace(record=name)
-            for remark in remarks
+        notes = [
+            note._replace(record=name, detail=self._names.get(note.detail, note.detail))
+            if note.reason in (ONE_PATIENT, TWO_CLASSES)
+            else note._replace(record=name)
+            for note in notes
         ]
         if not (recording := screened.recording):
-            return Row(name, member.label, remarks), None
+            return Row(name, member.label, notes), None
         if recording.annotations is None and member.file and is_annotated(member.file):
             recording = replace(recording, annotations=self._collection.read(member.file).annotations)
         detected = self._run.segmenter == self._shown.segmenter
@@ -86,7 +94,7 @@ class Examiner:
         return Row(
             name,
             member.label or (classes[recording.label] if not member.file and recording.label >= 0 else ""),
-            remarks + _lead_remarks(name, drawing),
+            notes + _lead_notes(name, drawing),
             recording.rate,
             recording.leads,
             seconds=recording.signal.shape[1] / recording.rate,
@@ -96,9 +104,9 @@ class Examiner:
             spurious=len(drawing.spurious) if drawing.marks else None,
         ), drawing
 
-    def _screen(self, name: str, member: Member) -> tuple[list[Remark], Screened]:
+    def _screen(self, name: str, member: Member) -> tuple[list[RecordNote], Screened]:
         """The run's verdict. Where the run stops short of the signal, the faults of that follow."""
-        verdict = [Remark(name, True, member.passed_over)] if member.passed_over else []
+        verdict = [RecordNote(name, True, member.passed_over)] if member.passed_over else []
         if member.source:
             try:
                 screened = self._of_run.screen(member.source)
@@ -106,8 +114,8 @@ class Examiner:
                 self._collection.problems.append(str(error))
             else:
                 if screened.recording or not member.file:
-                    return screened.remarks, screened
-                verdict = screened.remarks
+                    return screened.notes, screened
+                verdict = screened.notes
         try:
             if not member.file:
                 raise UnusableRecordError("unreadable")
@@ -115,9 +123,9 @@ class Examiner:
                 Source(name, name, ""), self._collection.read(member.file)
             )
         except UnusableRecordError as error:
-            screened = Screened([Remark.leaving_out(name, error)])
-        said = {remark.reason for remark in verdict} | ({ONE_PATIENT} if verdict else set())
-        return verdict + [remark for remark in screened.remarks if remark.reason not in said], screened
+            screened = Screened([RecordNote.leaving_out(name, error)])
+        said = {note.reason for note in verdict} | ({ONE_PATIENT} if verdict else set())
+        return verdict + [note for note in screened.notes if note.reason not in said], screened
 
 
 def _draw(recording: Recording, peaks: Integers | None, config: RunConfig, classes: Sequence[str]) -> Drawing:
@@ -146,7 +154,7 @@ def _draw(recording: Recording, peaks: Integers | None, config: RunConfig, class
     )
 
 
-def _lead_remarks(name: str, drawing: Drawing) -> list[Remark]:
+def _lead_notes(name: str, drawing: Drawing) -> list[RecordNote]:
     """A run names the first fault that stops it. These cover every lead."""
     leads: dict[str, list[str]] = {}
     for lead, signal in zip(drawing.recording.leads, drawing.recording.signal, strict=True):
@@ -154,4 +162,4 @@ def _lead_remarks(name: str, drawing: Drawing) -> list[Remark]:
             leads.setdefault(f"{fault.capitalize()} leads", []).append(lead)
         elif np.isnan(signal).any():
             leads.setdefault("Leads with gaps", []).append(lead)
-    return [Remark(name, False, reason, ", ".join(names)) for reason, names in leads.items()]
+    return [RecordNote(name, False, reason, ", ".join(names)) for reason, names in leads.items()]

@@ -56,7 +56,7 @@ def inspect(
 
     output.clear()
     write_csv(output.folder / PEAKS, peaks())
-    problems = [*collection.problems, contradiction(remark for row in rows for remark in row.remarks)]
+    problems = [*collection.problems, contradiction(note for row in rows for note in row.notes)]
     if collection.dataset and not collection.problems:
         problems += collection.dataset.problems(run)
     notes = [f"A run could not start on this as it is. {problem}" for problem in problems if problem]

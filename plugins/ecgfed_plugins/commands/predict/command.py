@@ -47,7 +47,7 @@ def predict(
             else:
                 labels.update(classes[label] for label in answer.probabilities.argmax(1))
                 found = f"Beats found by {answer.detector} on {' '.join(answer.detector_leads)}"
-                methods.update([f"{found}, labelled from {' '.join(answer.leads)}", *answer.remarks])
+                methods.update([f"{found}, labelled from {' '.join(answer.leads)}", *answer.notes])
                 if annotations:
                     prediction.write_annotations(annotations, answer, classes)
             yield answer

@@ -47,7 +47,7 @@ class Labelled:
     leads: tuple[str, ...]
     detector: str
     detector_leads: tuple[str, ...]
-    remarks: list[str]
+    notes: list[str]
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def _label(model: TrainedModel, read: Read, detector: str) -> Labelled | Unusabl
     if model.shape.unit == "record":
         probabilities, samples = np.exp(pool_beats(np.log(probabilities + 1e-30), beats.records)), None
     found = (detector, prepared.found_on)
-    return Labelled(read.record, probabilities, samples, read.rate, prepared.leads, *found, prepared.remarks)
+    return Labelled(read.record, probabilities, samples, read.rate, prepared.leads, *found, prepared.notes)
 
 
 def with_detector(config: RunConfig) -> RunConfig:

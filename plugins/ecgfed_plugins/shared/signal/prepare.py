@@ -30,7 +30,7 @@ class Prepared:
     missed: Integers
     leads: tuple[str, ...]
     found_on: tuple[str, ...]
-    remarks: list[str]
+    notes: list[str]
 
 
 def prepare(recording: Recording, config: RunConfig) -> Prepared:
@@ -39,7 +39,7 @@ def prepare(recording: Recording, config: RunConfig) -> Prepared:
     wanted, segmenter = config.lead_names, config.segmenter
     recording, gaps = usable_leads(recording, wanted, config.rate)
     leads = recording.leads[: len(wanted)]
-    remarks = stand_in_remarks(wanted, leads)
+    notes = stand_in_notes(wanted, leads)
     peaks, marks = segmenter.find(recording), recording.annotations
     if not marks and 0 < len(peaks) < seconds * FEWEST_BEATS_A_SECOND:
         raise UnusableRecordError("too few beats", f"{len(peaks)} in {seconds:.0f} s")
@@ -55,13 +55,13 @@ def prepare(recording: Recording, config: RunConfig) -> Prepared:
         # Beats may hide in a gap, so the intervals of its neighbours are wrong too.
         reach = np.maximum(beats.rr * config.rate, window)
         beats = beats.only(~_touch(gaps, beats.samples - reach[:, 0], beats.samples + reach[:, 1]))
-        remarks.append("Beats beside gaps in the signal were dropped")
+        notes.append("Beats beside gaps in the signal were dropped")
     if not len(beats.samples):
         raise UnusableRecordError("no beats")
     if not marks and looks_like_noise(beats.signal):
         raise UnusableRecordError("noise", "its beats are neither steep nor alike")
     counted = has_window(missed.samples, *window, cleaned.shape[1]) | pad
-    return Prepared(beats, peaks, missed.labels[counted], leads, segmenter.leads_used(recording), remarks)
+    return Prepared(beats, peaks, missed.labels[counted], leads, segmenter.leads_used(recording), notes)
 
 
 def check_length(recording: Recording) -> float:
@@ -71,7 +71,7 @@ def check_length(recording: Recording) -> float:
     return float(seconds)
 
 
-def stand_in_remarks(wanted: Sequence[str], taken: Sequence[str]) -> list[str]:
+def stand_in_notes(wanted: Sequence[str], taken: Sequence[str]) -> list[str]:
     return [
         f"{own} stands in for lead {lead}" for lead, own in zip(wanted, taken, strict=True) if own != lead
     ]

@@ -8,7 +8,7 @@ import numpy as np
 
 from ecgfed_core import RunConfig, UnusableRecordError
 from ecgfed_core.contracts import Floats, Integers, Recording, lead_name, pick_leads
-from ecgfed_plugins.shared.signal.prepare import check_length, resample, stand_in_remarks
+from ecgfed_plugins.shared.signal.prepare import check_length, resample, stand_in_notes
 from ecgfed_plugins.shared.signal.quality import HARMLESS_GAP_SECONDS, bridge_gaps, lead_fault
 
 # A few samples more than a window are not worth a second one.
@@ -24,7 +24,7 @@ class Windows:
     signal: Floats
     starts: Integers
     leads: list[str]
-    remarks: list[str]
+    notes: list[str]
 
 
 def cut_windows(recording: Recording, config: RunConfig, size: int, missing_leads: int) -> Windows:
@@ -41,18 +41,18 @@ def cut_windows(recording: Recording, config: RunConfig, size: int, missing_lead
     count, spare = ceil(length / size - SPARE) or 1, signal.shape[1] - size
     starts = np.linspace(0, spare, count).round().astype(np.int64)
 
-    remarks = stand_in_remarks(list(taken), names)
-    remarks += [f"Used without lead {lead}" for lead in wanted if lead not in taken]
+    notes = stand_in_notes(list(taken), names)
+    notes += [f"Used without lead {lead}" for lead in wanted if lead not in taken]
     in_gap = np.zeros(signal.shape[1], bool)
     for first, end in np.concatenate(gaps) / recording.rate:
         in_gap[round(first * config.rate) : round(end * config.rate)] |= end - first > HARMLESS_GAP_SECONDS
     if in_gap.any():
         # A straight line across a long gap would pass for a pause of the heart.
         starts = starts[[in_gap[start : start + size].mean() <= MOST_GAP_SHARE for start in starts]]
-        remarks.append("Gaps in the signal were bridged, and windows with long ones dropped")
+        notes.append("Gaps in the signal were bridged, and windows with long ones dropped")
     if not len(starts):
         raise UnusableRecordError("gaps in the signal", "over a quarter of each window is missing")
-    return Windows(np.stack([signal[:, start : start + size] for start in starts]), starts, [*names], remarks)
+    return Windows(np.stack([signal[:, start : start + size] for start in starts]), starts, [*names], notes)
 
 
 def _sound_leads(recording: Recording, wanted: list[str], may_lack: int) -> dict[str, tuple[str, Floats]]:

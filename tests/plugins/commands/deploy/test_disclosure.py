@@ -4,7 +4,6 @@ import shutil
 
 import numpy as np
 import pytest
-from tests.plugins.deployment.visit import DP, Visit
 
 from benchmarks.parties import CLASSES
 from ecgfed_core.federation.messages import Hello, Introduction, Report
@@ -12,6 +11,7 @@ from ecgfed_plugins.commands.deploy import protocol
 from ecgfed_plugins.commands.deploy.protocol import Consent
 from ecgfed_plugins.privacy.clipping import Clipper
 from ecgfed_plugins.privacy.dp_sgd import DpSgd
+from tests.plugins.commands.deploy.visit import DP, Visit
 
 RUN = {"privacy": DP, "dataset.labels": [*CLASSES, "Brugada"], "split.validation": 0.2, "train.batch_size": 8}
 

@@ -5,7 +5,6 @@ import shutil
 
 import numpy as np
 import pytest
-from tests.plugins.deployment.visit import DP, Visit
 
 from benchmarks.parties import CLASSES, LEADS
 from ecgfed_core import Catalog, EcgfedError
@@ -21,6 +20,7 @@ from ecgfed_plugins.commands.deploy import protocol
 from ecgfed_plugins.commands.deploy.protocol import Consent, Invitation
 from ecgfed_plugins.commands.deploy.site_command import site
 from ecgfed_plugins.model.compact import Compact
+from tests.plugins.commands.deploy.visit import DP, Visit
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_what_the_server_may_not_ask_is_refused_and_logged(visit):
     assert "no key with z" in visit.invite({"transport": ["tenseal", "rsa4096"]}, sites="abz")
     assert "has not accepted" in visit.send("query", Hello(), Introduction)
     assert not (visit.kits / "a" / "runs").exists()
-    assert visit.invite({"dataset.labels": [*CLASSES, "Brugada"]}).remarks == ["it has no class Brugada."]
+    assert visit.invite({"dataset.labels": [*CLASSES, "Brugada"]}).notes == ["it has no class Brugada."]
 
 
 def test_the_policy_file_decides_also_for_a_run_that_has_begun(visit):
@@ -166,7 +166,7 @@ def test_labels_outside_the_run_stop_a_site_until_its_operator_waives_them(own_c
     assert visit.invite(run) == refusal
     visit.restart({"labels": {"waive": ["c rbbb"]}})
     told = ["it leaves out 1 class(es) that the run does not name."]
-    assert visit.invite(run).remarks == (told if privacy == "none" else [])
+    assert visit.invite(run).notes == (told if privacy == "none" else [])
     visit.edit_policy("waive = []", 'waive = ["*"]')
     assert isinstance(visit.begin(run), Introduction) and sum(visit.site._part.patients.values()) == 32
 

@@ -15,7 +15,6 @@ import httpx
 import numpy as np
 import pytest
 from flwr.app import Error, Message
-from tests.plugins.deployment.relay import Relay
 
 from ecgfed_core import EcgfedError
 from ecgfed_core.federation.wire import from_records, to_records
@@ -25,6 +24,7 @@ from ecgfed_plugins.commands.deploy.provisioning import own_keys, provision
 from ecgfed_plugins.shared.flower.superlink import SuperLink
 from ecgfed_plugins.shared.flower.supernode import SuperNode
 from ecgfed_plugins.shared.keys.kit import CERTIFICATE, NODE_KEY, Kit
+from tests.plugins.commands.deploy.relay import Relay
 
 
 def echo(run_id, message):

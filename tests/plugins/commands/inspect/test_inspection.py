@@ -35,7 +35,7 @@ def peaks_in(folder):
 
 
 def reasons(row):
-    return [(remark.reason, remark.detail) for remark in row.remarks]
+    return [(note.reason, note.detail) for note in row.notes]
 
 
 def test_verdicts_are_those_of_training(save):
@@ -60,10 +60,10 @@ def test_verdicts_are_those_of_training(save):
     rows = {row.record: row for row in inspect("data", "out")}
     cohort = load_cohort(load_config({}, data="data"), Observer())
 
-    left_out = {Path(r.record).stem: r[2:] for r in cohort.remarks if r.left_out}
+    left_out = {Path(r.record).stem: r[2:] for r in cohort.notes if r.left_out}
     assert len(left_out) == 7
     assert {Path(name).name: reasons(row)[0] for name, row in rows.items() if row.left_out} == left_out
-    remarked = {Path(r.record).stem for r in cohort.remarks if not r.left_out}
+    remarked = {Path(r.record).stem for r in cohort.notes if not r.left_out}
     assert remarked == {"gap", "twin"}
     assert reasons(rows["a/gap"]) == [
         ("Beats beside gaps in the signal were dropped", ""),
@@ -92,7 +92,7 @@ def test_a_scrap_of_signal_is_listed(save, rate, samples):
     signal = np.random.default_rng(0).normal(0, 0.3, (2, samples))
     save("scrap", replace(CLEAN, signal=signal, rate=rate, annotations=None))
     (row,) = inspect("scrap", "out")
-    assert (row.remarks[0].reason, row.seconds) == ("too short", samples / rate)
+    assert (row.notes[0].reason, row.seconds) == ("too short", samples / rate)
 
 
 def test_annotations_are_compared_even_under_a_records_label(save):
@@ -112,7 +112,7 @@ def test_files_that_need_an_option_name_the_flag_and_spare_the_rest(save):
     read_options = {}
     for option, value in {"rate": 360, "units": "uV", "leads": ["II", "V1"]}.items():
         stated, bare, _ = inspect("data", "out", read_options=ReadOptions(**read_options))
-        assert (stated.left_out, bare.remarks[0].reason) == (False, f"needs --{option}")
+        assert (stated.left_out, bare.notes[0].reason) == (False, f"needs --{option}")
         read_options[option] = value
     stated, bare, _ = inspect("data", "out", read_options=ReadOptions(**read_options))
     assert (stated.record, bare.record, bare.beats) == ("stated.csv", "stated.txt", stated.beats)
@@ -122,7 +122,7 @@ def test_overrides_reach_the_detector_and_the_verdict(save):
     save("one.csv", CLEAN)
     (usual,) = inspect("one.csv", "out")
     assert inspect("one.csv", "out", overrides={"segmenter.min_interval": 1.2})[0].beats < usual.beats
-    assert inspect("one.csv", "out", overrides={"leads": ["V5"]})[0].remarks[0].reason == "no lead V5"
+    assert inspect("one.csv", "out", overrides={"leads": ["V5"]})[0].notes[0].reason == "no lead V5"
 
 
 def test_an_earlier_output_is_replaced_whole_and_private(save):
@@ -232,8 +232,8 @@ def test_the_kept_records_of_a_real_dataset_are_a_runs(real_data, name):
     cohort = load_cohort(load_config({}, data=f"./{name}"), Observer())
 
     assert {record for record, row in rows.items() if not row.left_out} == set(cohort.record_names)
-    for remark in cohort.remarks:
-        assert remark.reason in dict(reasons(rows[remark.record]))
+    for note in cohort.notes:
+        assert note.reason in dict(reasons(rows[note.record]))
     assert not rows.keys() & {table.stem for table in Path(name).glob("*.csv")}
     if name == "ptb-xl":
         assert reasons(rows["00008"]) == [("with a diagnosis in no class", "")] and rows["00008"].beats
@@ -243,7 +243,7 @@ def test_a_few_diagnoses_hide_no_fault(real_data):
     def bring(folder, name):
         for file in (real_data / folder).rglob(f"{name}.*"):
             shutil.copy(file, "data")
-        return {row.record: [remark.reason for remark in row.remarks] for row in inspect("data", "out")}
+        return {row.record: [note.reason for note in row.notes] for row in inspect("data", "out")}
 
     Path("data").mkdir()
     gap = bring("brugada-huca", "267630")["267630"]

@@ -20,9 +20,9 @@ function clock(seconds, decimals = 0) {
 }
 
 function remarksOf(row) {
-  return row.remarks.map(([, leftOut, reason, detail]) => ({
+  return row.notes.map(([, leftOut, reason, detail]) => ({
     text: `${leftOut ? "Left out, " : ""}${reason}${detail ? `: ${detail}` : ""}`,
-    kind: leftOut ? "left-out" : "remark",
+    kind: leftOut ? "left-out" : "note",
   }));
 }
 

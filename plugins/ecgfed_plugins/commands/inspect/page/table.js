@@ -8,7 +8,7 @@ const numeric = (title, key, text = figure) =>
 // A column sorts by `value`, and is left out if no row has one.
 const COLUMNS = [
   { title: "Record", value: (row) => row.number, cell: (row) => [element("button", row.record)] },
-  { title: "Faults", kind: "faults", value: (row) => -(row.left_out ? 2 : Math.sign(row.remarks.length)), cell: remarkElements },
+  { title: "Faults", kind: "faults", value: (row) => -(row.left_out ? 2 : Math.sign(row.notes.length)), cell: remarkElements },
   { title: "Label", value: (row) => row.label || null, cell: (row) => [row.label] },
   numeric("Rate (Hz)", "rate"),
   {
@@ -34,7 +34,7 @@ function compareRows(one, other) {
 function matchingRows() {
   const sought = byId("search").value.toLowerCase();
   const words = (row) => [row.record, row.label, ...remarksOf(row).map(({ text }) => text)].join("\n").toLowerCase();
-  return rows.filter((row) => (row.remarks.length || !byId("faulty").checked) && words(row).includes(sought));
+  return rows.filter((row) => (row.notes.length || !byId("faulty").checked) && words(row).includes(sought));
 }
 
 function lineFor(row) {
@@ -72,7 +72,7 @@ function startTable() {
   const count = (test) => figure(rows.filter(test).length);
   byId("summary").textContent =
     `${figure(rows.length)} record${rows.length > 1 ? "s" : ""}: ${count((row) => row.left_out)} would be left out, ` +
-    `${count((row) => !row.left_out && row.remarks.length)} kept with remarks`;
+    `${count((row) => !row.left_out && row.notes.length)} kept with notes`;
   document.querySelector("thead tr").append(...COLUMNS.map(headingFor));
   byId("search").oninput = byId("faulty").onchange = () => fillTable();
   byId("more").onclick = () => fillTable(Infinity);
@@ -86,6 +86,6 @@ function followAddress() {
   const marked = rows.find((row) => row.record === name);
   if (marked) openRecord(marked, Number(place.get("start")) || 0, Number(place.get("span")) || 0);
   else if (name === null) openRecord(rows.find((row) => row.rate) ?? rows[0]);
-  else openRecord({ record: name, remarks: [[name, false, "This page has no record of that name", ""]] });
+  else openRecord({ record: name, notes: [[name, false, "This page has no record of that name", ""]] });
   fillTable(Math.max(ROWS_AT_ONCE, document.querySelector("tbody").children.length));
 }
