@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from ecgfed_core import load_config
 from ecgfed_core.config import RunConfig
 from ecgfed_core.config.registry import Registry
-from ecgfed_core.config.tables import override, read_toml
+from ecgfed_core.config.tables import merge, nested, read_toml
 from ecgfed_core.contracts import SERVER, LocalTraining, Plan
 from ecgfed_core.data.examples import Examples
 from ecgfed_core.data.pipeline import load_cohort
@@ -44,33 +44,36 @@ def configure(run: str) -> RunConfig:
     sweep = table.pop("sweep", {})
     for key, values in (sweep[0] if isinstance(sweep, list) else sweep).items():
         for option, own in values.items() if isinstance(values, dict) else [("", values)]:
-            table = override(table, f"{key}.{option}".rstrip("."), own[0])
+            table = merge(table, nested(f"{key}.{option}".rstrip("."), own[0]))
     return load_config(table)
 
 
 def real_updates(config: RunConfig) -> Iterator[tuple[Floats, Mask]]:
     """For each number of sites, a row for each site, and which columns are buffers."""
     cohort, rng = load_cohort(config, Observer()), np.random.default_rng(SEED)
-    network, rows = initial_network(config, cohort.shape), np.flatnonzero(cohort.labels >= 0)
-    counts = torch.tensor(np.bincount(cohort.labels[rows], minlength=len(cohort.shape.classes))).float()
+    network, rows = initial_network(config, cohort.shape), np.flatnonzero(cohort.labelled)
+    counts = torch.tensor(config.task.counts(cohort.targets[rows], cohort.shape).sum(0)).float()
     loss, options = config.loss.build_at_site(counts, counts), config.train
 
     def trained(start: Floats, own: Integers, number: int, steps: int) -> Floats:
         write_weights(network, start)
         plan = Plan(
-            labels=cohort.labels[own],
+            labels=cohort.targets[own],
             patients=cohort.patients[own],
             classes=len(counts),
             rounds=config.rounds,
             epochs=options.epochs,
             batch_size=options.batch_size,
             seed=int(rng.integers(2**31)),
+            records=cohort.records[own],
+            counts=config.task.counts(cohort.targets[own], cohort.shape),
+            example=cohort.shape.example,
         )
         guard = config.privacy.guard(plan, {})
-        brief: Any = SimpleNamespace(gradients=lambda lesson: islice(guard.gradients(lesson), steps))
+        brief: Any = SimpleNamespace(gradients=lambda training: islice(guard.gradients(training), steps))
         examples = Examples(cohort, own, config.model.inputs())
-        lesson = LocalTraining(network, examples, loss, lambda: torch.autocast("cpu", enabled=False), rng)
-        train_round(lesson, brief, options, number, lambda fraction: None)
+        training = LocalTraining(network, examples, loss, lambda: torch.autocast("cpu", enabled=False), rng)
+        train_round(training, brief, options, number, config.rounds)
         return read_weights(network)
 
     start, buffers = trained(read_weights(network), rows, 1, WARM_STEPS), find_buffers(network)

@@ -16,6 +16,7 @@ import numpy as np
 from ecgfed_core import run
 from ecgfed_core.api import Result
 from ecgfed_core.config.tables import parse_overrides
+from ecgfed_core.data.assessment import assess
 from ecgfed_core.data.predictions import Predictions
 from ecgfed_core.observer import Observer
 from ecgfed_core.store.folder import PREDICTIONS
@@ -65,7 +66,7 @@ def specificity_at(recall: float, scores: np.ndarray, cases: np.ndarray) -> floa
 
 
 def at_published_recall(predictions: Predictions, label: int) -> str:
-    scores, cases = log_odds(predictions.logits, label), predictions.labels == label
+    scores, cases = log_odds(predictions.outputs, label), predictions.targets == label
     patients = [np.flatnonzero(predictions.patients == own) for own in np.unique(predictions.patients)]
     picks = np.random.default_rng(0).integers(len(patients), size=(RESAMPLES, len(patients)))
     draws = [np.concatenate([patients[index] for index in pick]) for pick in picks]
@@ -85,7 +86,7 @@ def describe(result: Result, task: Task) -> str:
     own = Predictions.joined(
         [Predictions.load(path) for path in result.folder.glob(f"**/{site}/{PREDICTIONS}")]
     )
-    within = own.scores(result.config.shape)
+    within = assess(result.config.task, own, result.config.shape)
     figures = [f"{key} {figure(within, task.disease, key)}" for key in ("recall", "specificity", "auroc")]
     published = at_published_recall(own, metrics["classes"].index(task.disease))
     overall = [f"{name} {figure(metrics['test'], name, 'recall')}" for name in metrics["classes"]]

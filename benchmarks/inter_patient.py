@@ -54,7 +54,7 @@ def without(result: Result, record: str) -> dict[str, Any]:
         [Predictions.load(sites / name / PREDICTIONS) for name in result.metrics["sites"]]
     )
     kept = test.records != cohort.record_names.index(record)
-    return Tally.count(test.logits[kept], test.labels[kept]).scores(cohort.shape.classes)
+    return Tally.count(test.outputs[kept], test.targets[kept]).scores(cohort.shape.classes)
 
 
 def on_ds2(result: Result) -> dict[str, float]:

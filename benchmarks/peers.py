@@ -59,7 +59,7 @@ def plain_job(run: Path) -> dict:
         if cohort.shape.unit == "beat":
             return [(str(data_home() / "mitdb" / name), None) for name in names]
         stems = [str(data_home() / "brugada-huca/files" / name / name) for name in names]
-        return list(zip(stems, cohort.labels[rows[first]].tolist(), strict=True))
+        return list(zip(stems, cohort.targets[rows[first]].tolist(), strict=True))
 
     holdings = deal_sites(cohort, config).values()
     return config.train.model_dump() | {

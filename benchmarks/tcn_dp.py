@@ -30,10 +30,10 @@ from benchmarks.tcn import (
     training_step,
 )
 from ecgfed_core.contracts import LocalTraining, Plan
+from ecgfed_core.contracts.task import RecordExamples
 from ecgfed_core.data.examples import Examples
 from ecgfed_plugins.model.networks.tcn import AttentionTCN
 from ecgfed_plugins.privacy.opacus import Opacus
-from ecgfed_plugins.shared.signal.beats import Beats
 
 CLIP_NORM, NOISE_MULTIPLIER = 1.0, 1.0
 
@@ -42,12 +42,15 @@ def ecgfed_step(bf16: bool, *, batch: int) -> Step:
     """The plugin's own step. Every beat is sampled, so that the batch has the peer's size."""
     network, everyone = AttentionTCN(LEADS, CLASSES), np.arange(batch)
     optimizer = torch.optim.AdamW(network.parameters(), LEARNING_RATE, fused=True)
-    plan = Plan(everyone % CLASSES, everyone, CLASSES, rounds=1, epochs=10**6, batch_size=batch, seed=0)
+    labels = everyone % CLASSES
+    plan = Plan(
+        labels, everyone, CLASSES, 1, 10**6, batch, 0, everyone, np.eye(CLASSES, dtype=int)[labels], "beat"
+    )
     # So loose a budget that the noised size is the true one.
     plugin = Opacus(epsilon=1000, unit="beat", clip=CLIP_NORM, noise_multiplier=NOISE_MULTIPLIER)
     guard = plugin.guard(plan, {})
     signal = np.random.default_rng(0).standard_normal((batch, LEADS, SAMPLES), np.float32)
-    examples = Examples(Beats(signal, signal, signal, signal, plan.labels, everyone), everyone, ["signal"])
+    examples = Examples(RecordExamples({"signal": signal}, everyone, labels), everyone, ["signal"])
     loss = partial(F.cross_entropy, reduction="none")
     steps = guard.gradients(
         LocalTraining(network, examples, loss, partial(precision, bf16), np.random.default_rng())

@@ -16,12 +16,14 @@ from benchmarks.hospitals import figure
 from ecgfed_core import load_config, run
 from ecgfed_core.config import RunConfig
 from ecgfed_core.config.tables import parse_overrides
+from ecgfed_core.data.assessment import assess, by_record, predictions_of
 from ecgfed_core.data.cohort import Cohort
 from ecgfed_core.data.pipeline import load_cohort
 from ecgfed_core.data.predictions import Predictions
 from ecgfed_core.data.split import deal_sites
 from ecgfed_core.observer import Observer
 from ecgfed_core.store.folder import PREDICTIONS
+from ecgfed_plugins.task.single_label import SingleLabel
 
 RUN, HOSPITAL = "twelve-lead-resnet", "brugada_huca"
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -37,17 +39,17 @@ def forest(cohort: Cohort, config: RunConfig) -> Predictions:
     """A central random forest on each record's median beat, with the federated run's patients."""
     holdings = deal_sites(cohort, config).values()
     train, test = (np.concatenate([getattr(own, part) for own in holdings]) for part in ("train", "test"))
-    features = cohort.templates[:, :, ::4].reshape(len(cohort.templates), -1)
+    beats = np.split(cohort.inputs["signal"], np.flatnonzero(np.diff(cohort.records)) + 1)
+    features = np.stack([np.median(own, 0)[:, ::4].ravel() for own in beats])
     records, first = np.unique(cohort.records[train], return_index=True)
     model = RandomForestClassifier(500, class_weight="balanced", random_state=config.seed)
-    model.fit(features[records], cohort.labels[train[first]])
+    model.fit(features[records], cohort.targets[train[first]])
     logits = np.log(model.predict_proba(features) + 1e-4).astype(np.float32)
-    return Predictions.of(cohort, test, logits[cohort.records[test]])
+    return predictions_of(config.task, cohort, test, logits[cohort.records[test]], 0 * logits[0])
 
 
 def describe(predictions: Predictions, cohort: Cohort, keep: np.ndarray) -> str:
-    rows = {key: value if key == "missed" else value[keep] for key, value in vars(predictions).items()}
-    scores = Predictions(**rows).scores(cohort.shape)
+    scores = assess(SingleLabel(), predictions.rows(keep), cohort.shape)
     recalls = " ".join(f"{row['recall']:.3f}" for row in scores["per_class"].values() if row["support"])
     return (
         f"{keep.sum()} records, accuracy {scores['accuracy']:.3f}, "
@@ -68,7 +70,7 @@ def main(out: str, *arguments: str) -> None:
             predictions = Predictions.joined(
                 [Predictions.load(path) for path in result.folder.rglob(PREDICTIONS)]
             )
-            predictions = predictions.once_each(cohort.shape)
+            predictions = by_record(config.task, predictions, cohort.shape)
             suspended = sum(len(site["suspended_rounds"]) for site in result.metrics["sites"].values())
             print(f"{name}: {result.metrics['seconds']:.0f} s, {suspended} site-rounds suspended")
         at_hospital = np.array(cohort.record_sites)[predictions.records] == HOSPITAL

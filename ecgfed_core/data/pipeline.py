@@ -6,7 +6,6 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import astuple
-from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
@@ -32,8 +31,12 @@ def load_cohort(config: RunConfig, observer: Observer, *, trained: bool = False)
     sources, shape = config.dataset.sources(observer), config.shape
     fingerprint = fingerprint_of(sources)
     steps = (*config.dataset.members(), config.filter, config.segmenter, config.task)
-    recipe = [config.model.inputs(), *((step.table(), _code_digest(type(step))) for step in steps)]
-    folder = cache_home() / _digest([_code_digest(Cohort), fingerprint, shape.model_dump(), recipe])[:32]
+    recipe = [
+        config.model.inputs(),
+        [step.table() for step in steps],
+        _code_digests([Cohort, *map(type, steps)]),
+    ]
+    folder = cache_home() / _digest([fingerprint, shape.model_dump(), recipe])[:32]
     clear_abandoned(cache_home())
     screening = Screening(config)
     if not (folder / INDEX).exists():
@@ -90,20 +93,17 @@ def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def _code_digest(kind: type) -> str:
+def _code_digests(kinds: Iterable[type]) -> list[str]:
     """Editing a plugin must not bring back its old examples: hash all of its package, or its lone file."""
-    module = sys.modules.get(kind.__module__)
-    if module is None or not getattr(module, "__file__", None):
-        # Typed into a notebook: there is no source to hash, so this definition gets its own entry.
-        return f"{_PROCESS}-{id(kind)}"
-    file = Path(str(module.__file__))
-    packages = list(takewhile(lambda folder: (folder / "__init__.py").exists(), file.parents))
-    return _package_digest(packages[-1]) if packages else file_digest(file)
-
-
-@cache
-def _package_digest(package: Path) -> str:
-    return _digest([file_digest(path) for path in sorted(package.rglob("*.py"))])
+    digests, files = [], set[Path]()
+    for kind in kinds:
+        if not (name := getattr(sys.modules.get(kind.__module__), "__file__", None)):
+            # Typed into a notebook: there is no source to hash, so this definition gets its own entry.
+            digests.append(f"{_PROCESS}-{id(kind)}")
+        elif (file := Path(name)) not in files:
+            packages = list(takewhile(lambda folder: (folder / "__init__.py").exists(), file.parents))
+            files.update(packages[-1].rglob("*.py") if packages else [file])
+    return digests + [file_digest(path) for path in sorted(files)]
 
 
 _PROCESS = np.random.SeedSequence().entropy

@@ -38,7 +38,7 @@ def test_every_record_is_scored_once_out_of_fold(validated):
         and test["unit"] == "record"
     )
     auroc, (low, high) = test["per_class"]["RBBB"]["auroc"], test["intervals"]["per_class"]["RBBB"]["auroc"]
-    assert auroc == pytest.approx(roc_auc_score(pooled.labels == 1, pooled.logits[:, 1]), abs=0.001)
+    assert auroc == pytest.approx(roc_auc_score(pooled.targets == 1, pooled.outputs[:, 1]), abs=0.001)
     assert low <= auroc <= high
     with pytest.raises(EcgfedError, match="a model for each fold"):
         load_model(validated.folder)
@@ -54,7 +54,8 @@ def test_no_fold_trains_on_its_test_patients_and_each_has_its_share_of_each_clas
             assert set(cohort.patients[own.test]).isdisjoint(cohort.patients[seen])
             for label in range(3):
                 tested, rest = (
-                    len(set(cohort.patients[rows[cohort.labels[rows] == label]])) for rows in (own.test, seen)
+                    len(set(cohort.patients[rows[cohort.targets[rows] == label]]))
+                    for rows in (own.test, seen)
                 )
                 assert abs(tested - (tested + rest) / 3) < 1.5
 
@@ -107,7 +108,7 @@ def test_each_fold_and_the_report_say_what_the_operating_point_achieved():
         Predictions.joined([Predictions.load(path) for path in folder.rglob(PREDICTIONS)])
         for folder in (result.folder, result.folder / "folds/0", result.folder / "folds/1")
     ]
-    reached = [np.mean(own.logits.argmax(1)[own.labels != 1] != 1) for own in parts]
+    reached = [np.mean(own.outputs.argmax(1)[own.targets != 1] != 1) for own in parts]
     told = [own["operating_point"]["specificity"] for own in (result.metrics, *result.metrics["folds"])]
     assert told == pytest.approx(reached)
     page = (result.folder / "report.html").read_text()
@@ -122,7 +123,7 @@ def test_cross_validation_is_refused_under_dp():
 def test_three_hospitals_are_three_sites(real_data):
     config = load_config({"dataset": ["brugada_huca", "ptbxl", "cinc"], "partitioner": "by_site"})
     cohort = load_cohort(config, Observer())
-    held = {name: set(cohort.labels[own.train]) for name, own in deal_sites(cohort, config).items()}
+    held = {name: set(cohort.targets[own.train]) for name, own in deal_sites(cohort, config).items()}
     assert cohort.shape.classes == ["Normal", "Brugada", "RBBB"] and len(cohort.shape.leads) == 12
     assert held == {"brugada_huca": {0, 1}, "cinc": {0, 2}, "ptbxl": {0, 2}}
     patient = dict(zip(cohort.record_names, cohort.record_patients, strict=True))

@@ -22,6 +22,8 @@ MOST_BEATS, MOST_OTHER_EXAMPLES, FEWEST_EXAMPLES = 100, 30, 3
 ERROR_FLOOR = 0.02
 FEWEST_STRANGERS = 3
 
+Contrasts = Mapping[str, Contrast]
+
 
 @dataclass(frozen=True)
 class Probe:
@@ -33,37 +35,21 @@ class Probe:
     @property
     def error(self) -> float:
         blank = np.zeros((len(self.rows), self.checkup.cohort.shape.outputs), np.float32)
-        return self._weigh(self._contrasts(blank))[1]
+        return _weigh(self._contrasts(blank), self.checkup.cohort.patients[self.rows])[1]
 
     def measure(self, network: nn.Module) -> tuple[float, Skill] | None:
-        """The loss, and how much the waveforms tell about the targets.
-
-        Each example is scored again with the waveform of the one before. On each contrast, skill is the
-        share of ranking errors that its own waveform removes or, if larger, how well the scores follow the
-        borrowed waveform's target. It is near 0 if targets are shuffled or the signal is noise, however much
-        the other inputs tell. Contrasts are weighted by their patients.
-        """
-        config, before = self.checkup.config, np.roll(np.arange(len(self.rows)), 1)
+        """The loss and the skill, unless these rows hold no contrast."""
+        config, cohort = self.checkup.config, self.checkup.cohort
+        before = np.roll(np.arange(len(self.rows)), 1)
         own = np.nan_to_num(self.checkup.outputs(network, self.rows, None))
         swapped = own[before]
         if len(config.model.inputs()) > 1:
             swapped = np.nan_to_num(self.checkup.outputs(network, self.rows, before))
-        seeing, blind, borrowed = (
-            self._contrasts(own),
-            self._contrasts(swapped),
-            self._contrasts(swapped, before),
-        )
-        weights, error = self._weigh(seeing)
-        skills = {}
-        for name, weight in weights.items():
-            blind_error = ranking_error(blind[name])
-            removed = (blind_error - ranking_error(seeing[name])) / (blind_error + ERROR_FLOOR)
-            followed = 1 - 2 * ranking_error(borrowed[name])
-            skills[name] = WeightedSkill(skill=max(removed, followed), weight=weight)
-        if not skills:
+        if not (seeing := self._contrasts(own)):
             return None
-        loss = float(config.task.losses(own, self.checkup.cohort.targets[self.rows]).mean())
-        return loss, Skill(sum(part.skill * part.weight for part in skills.values()), error, skills)
+        blind, borrowed = self._contrasts(swapped), self._contrasts(swapped, before)
+        loss = float(config.task.losses(own, cohort.targets[self.rows]).mean())
+        return loss, skill_on(seeing, blind, borrowed, cohort.patients[self.rows])
 
     def _contrasts(self, outputs: Floats, order: Integers | slice = slice(None)) -> dict[str, Contrast]:
         cohort = self.checkup.cohort
@@ -72,21 +58,38 @@ class Probe:
             name: own for name, own in every.items() if min(own.low.sum(), own.high.sum()) >= FEWEST_EXAMPLES
         }
 
-    def _weigh(self, contrasts: Mapping[str, Contrast]) -> tuple[dict[str, float], float]:
-        """Each contrast's share in the skill, and the standard error of that skill at chance."""
-        patients = self.checkup.cohort.patients[self.rows]
-        sides = {side.tobytes(): side for own in contrasts.values() for side in (own.low, own.high)}
-        counts = {key: _effective_count(patients[side]) for key, side in sides.items()}
-        keys = {name: (own.low.tobytes(), own.high.tobytes()) for name, own in contrasts.items()}
-        precisions = {name: 1 / (1 / counts[low] + 1 / counts[high]) for name, (low, high) in keys.items()}
-        weights = {name: precision / sum(precisions.values()) for name, precision in precisions.items()}
-        # At chance, 2 AUROC - 1 has a variance of (1/m + 1/n) / 3. A patient's examples are alike, so m and
-        # n count patients; and contrasts that share a side are taken to err together.
-        shares = defaultdict[bytes, float](float)
-        for name, both in keys.items():
-            for key in both:
-                shares[key] += weights[name]
-        return weights, sum(share**2 / (3 * counts[key]) for key, share in shares.items()) ** 0.5
+
+def skill_on(seeing: Contrasts, blind: Contrasts, borrowed: Contrasts, patients: Integers) -> Skill:
+    """How much the waveforms tell about the targets.
+
+    In `blind`, each example had the waveform of the one before; in `borrowed`, its target too. Skill is the
+    share of ranking errors that an example's own waveform removes or, if larger, how well the scores follow
+    the borrowed one. It is near 0 if targets are shuffled or the signal is noise, however much the other
+    inputs tell. Contrasts are weighted by their patients.
+    """
+    (weights, error), skills = _weigh(seeing, patients), {}
+    for name, weight in weights.items():
+        blind_error = ranking_error(blind[name])
+        removed = (blind_error - ranking_error(seeing[name])) / (blind_error + ERROR_FLOOR)
+        followed = 1 - 2 * ranking_error(borrowed[name])
+        skills[name] = WeightedSkill(skill=max(removed, followed), weight=weight)
+    return Skill(sum(part.skill * part.weight for part in skills.values()), error, skills)
+
+
+def _weigh(contrasts: Contrasts, patients: Integers) -> tuple[dict[str, float], float]:
+    """Each contrast's share in the skill, and the standard error of that skill at chance."""
+    sides = {side.tobytes(): side for own in contrasts.values() for side in (own.low, own.high)}
+    counts = {key: _effective_count(patients[side]) for key, side in sides.items()}
+    keys = {name: (own.low.tobytes(), own.high.tobytes()) for name, own in contrasts.items()}
+    precisions = {name: 1 / (1 / counts[low] + 1 / counts[high]) for name, (low, high) in keys.items()}
+    weights = {name: precision / sum(precisions.values()) for name, precision in precisions.items()}
+    # At chance, 2 AUROC - 1 has a variance of (1/m + 1/n) / 3. A patient's examples are alike, so m and
+    # n count patients; and contrasts that share a side are taken to err together.
+    shares = defaultdict[bytes, float](float)
+    for name, both in keys.items():
+        for key in both:
+            shares[key] += weights[name]
+    return weights, sum(share**2 / (3 * counts[key]) for key, share in shares.items()) ** 0.5
 
 
 class Probes(NamedTuple):

@@ -30,6 +30,9 @@ def shelf(monkeypatch, tmp_path):
         def offers(self):
             return {ANNOTATIONS}
 
+        def unit(self):
+            return state.unit
+
         def classes(self):
             return ("a", "b", "c")
 
@@ -48,7 +51,7 @@ def shelf(monkeypatch, tmp_path):
     class State:
         def __init__(self):
             self.records, self.reads = {"one": sample_recording(1), "two": sample_recording(2)}, []
-            self.hooks = hooks_for(Shelf)
+            self.hooks, self.unit = hooks_for(Shelf), "beat"
 
         def load(self, observer=None, **run):
             config = load_config({"dataset": "shelf", "filter": "none"} | run, catalog=Catalog(self.hooks))
@@ -59,13 +62,24 @@ def shelf(monkeypatch, tmp_path):
 
 
 def test_beats_are_cut_once_and_kept_private(shelf):
-    first, second = shelf.load(), shelf.load(seed=5, model="attention_tcn")
+    first, second = shelf.load(), shelf.load(seed=5, model={"name": "compact", "width": 8})
     assert shelf.reads == ["one", "two"]
-    np.testing.assert_array_equal(first.signal, second.signal)
+    np.testing.assert_array_equal(first.inputs["signal"], second.inputs["signal"])
     peak = first.samples[0]
-    np.testing.assert_array_equal(first.signal[0, 0], shelf.records["one"].signal[0, peak - 99 : peak + 201])
-    np.testing.assert_allclose(first.templates[1], np.median(first.signal[first.records == 1], 0))
+    np.testing.assert_array_equal(
+        first.inputs["signal"][0, 0], shelf.records["one"].signal[0, peak - 99 : peak + 201]
+    )
+    np.testing.assert_allclose(
+        first.record_inputs["template"][1], np.median(first.inputs["signal"][first.records == 1], 0)
+    )
     assert all(path.stat().st_mode & 0o077 == 0 for path in [cache_home(), *cache_home().rglob("*")])
+
+
+def test_only_the_inputs_that_the_model_asks_for_are_computed(shelf, monkeypatch):
+    monkeypatch.setattr("ecgfed_plugins.shared.signal.beats.pattern_around", None)
+    plain, rhythmic = shelf.load(model="attention_tcn"), shelf.load(model="spectral_mlp")
+    assert (list(plain.inputs), list(rhythmic.inputs)) == (["signal"], ["signal", "rr"])
+    assert not plain.record_inputs and not rhythmic.record_inputs
 
 
 @pytest.mark.parametrize(
@@ -73,13 +87,13 @@ def test_beats_are_cut_once_and_kept_private(shelf):
     [{"filter": "bandpass"}, {"segmenter": {"before": 50}}, {"leads": ["V1"]}, {"leads": ["V1", "II"]}],
 )
 def test_changed_options_miss_the_cache(shelf, change):
-    assert not np.array_equal(shelf.load().signal, shelf.load(**change).signal)
+    assert not np.array_equal(shelf.load().inputs["signal"], shelf.load(**change).inputs["signal"])
 
 
 def test_changed_data_misses_the_cache(shelf):
     before = shelf.load()
     shelf.records["one"] = replace(shelf.records["one"], signal=2 * shelf.records["one"].signal)
-    np.testing.assert_array_equal(shelf.load().signal[0], 2 * before.signal[0])
+    np.testing.assert_array_equal(shelf.load().inputs["signal"][0], 2 * before.inputs["signal"][0])
 
 
 def test_an_edited_plugin_misses_the_cache(shelf, monkeypatch):
@@ -93,7 +107,7 @@ def test_an_edited_plugin_misses_the_cache(shelf, monkeypatch):
         sys.modules.pop("gain", None)
         importlib.invalidate_caches()
         shelf.hooks[1:] = hooks_for(importlib.import_module("gain").Gain)
-        signals.append(shelf.load(filter="gain").signal)
+        signals.append(shelf.load(filter="gain").inputs["signal"])
     np.testing.assert_allclose(signals[1], 5 * signals[0], rtol=1e-5)
 
 
@@ -137,7 +151,7 @@ def test_identical_signals_are_one_patient(shelf, listener):
 
 def test_classes_are_chosen_by_name(shelf):
     every, some = shelf.load(), shelf.load(classes=["C", "a", "absent"])
-    np.testing.assert_array_equal(some.labels, 1 - every.labels[every.labels != 1] // 2)
+    np.testing.assert_array_equal(some.targets, 1 - every.targets[every.targets != 1] // 2)
 
 
 def test_unlabelled_beats_give_rhythm_but_no_examples(shelf):
@@ -145,11 +159,11 @@ def test_unlabelled_beats_give_rhythm_but_no_examples(shelf):
     marks = shelf.records["one"].annotations
     labels = np.where(np.arange(len(marks.labels)) == 0, UNLABELLED, marks.labels)
     shelf.records = {"renamed": replace(shelf.records["one"], annotations=Annotations(marks.samples, labels))}
-    np.testing.assert_array_equal(shelf.load().rr, before.rr[before.records == 0][1:])
+    np.testing.assert_array_equal(shelf.load().inputs["rr"], before.inputs["rr"][before.records == 0][1:])
 
 
 def test_no_beats_at_all_is_an_error(shelf):
-    with pytest.raises(EcgfedError, match=r"gave no beats.*no lead V9.*it has II, V1"):
+    with pytest.raises(EcgfedError, match=r"gave no examples.*no lead V9.*it has II, V1"):
         shelf.load(leads=["V9"])
 
 
@@ -162,10 +176,11 @@ def test_one_class_is_not_a_task(shelf):
 
 def test_one_signal_in_two_classes_is_refused_by_name(shelf):
     labelled = {name: replace(record, annotations=None, label=0) for name, record in shelf.records.items()}
+    shelf.unit = "record"
     shelf.records = labelled | {"copy": replace(labelled["one"], label=1)}
     for _ in ("cut", "cached"):
         with pytest.raises(
-            EcgfedError, match=r"same signal is in two classes: one and copy\. .* exactly one"
+            EcgfedError, match=r"same signal has two labels: one and copy\. .* one class.*multilabel"
         ):
             shelf.load(segmenter="qrs")
     assert shelf.load(segmenter="qrs", classes=["a", "c"]).record_names == ["one", "two"]
@@ -195,13 +210,14 @@ def test_a_killed_writers_waveforms_are_cleared_and_a_live_ones_are_not(shelf):
     with subprocess.Popen([sys.executable, "-c", WRITER], text=True, **pipes) as writer:
         try:
             assert writer.stdout.readline() == "writing\n"
-            (partial,) = partials()
-            os.utime(partial, (0, 0))
+            written = partials()
+            for partial in written:
+                os.utime(partial, (0, 0))
             shelf.load()
-            assert partials() == [partial]
+            assert partials() == written != []
         finally:
             writer.kill()
-    assert partials() == [partial]
+    assert partials() == written != []
     shelf.load()
     assert partials() == []
 

@@ -111,9 +111,9 @@ def test_examples_without_a_finite_output_are_not_counted_and_are_told_of(monkey
 
     def with_a_bad_beat(site, *arguments):
         if site.name == "site-1":
-            signal = np.array(site.cohort.signal)
+            signal = np.array(site.cohort.inputs["signal"])
             signal[site.holding.test[0]] = np.inf
-            site.cohort = replace(site.cohort, signal=signal)
+            site.cohort = replace(site.cohort, inputs=site.cohort.inputs | {"signal": signal})
         return follow(site, *arguments)
 
     monkeypatch.setattr(Site, "follow", with_a_bad_beat)
@@ -154,7 +154,7 @@ def test_a_stored_model_that_diverged_gives_no_answer(finished, factor, cli):
 def test_an_input_on_which_a_model_fails_gets_a_reason_and_no_label(finished):
     model = load_model(finished.folder)
     cohort = load_cohort(model.config, Observer())
-    beat = np.pad(cohort.signal[0, 0], (0, 50), "edge")
+    beat = np.pad(cohort.inputs["signal"][0, 0], (0, 50), "edge")
     np.savetxt("ecg.csv", np.tile(beat, 12), "%.5f", header="II", comments="")
     read_options = ReadOptions(rate=360, units="mV")
     assert not isinstance(next(predict(model, "ecg.csv", read_options=read_options)), Unusable)

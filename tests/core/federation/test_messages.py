@@ -9,7 +9,7 @@ from ecgfed_core.federation.messages import Change, Instruction, Report, pack, u
 @given(st.lists(st.none() | st.binary(), max_size=4))
 def test_a_message_survives_packing(payloads):
     changes = [Change(round=number, payload=payload) for number, payload in enumerate(payloads)]
-    instruction = Instruction(task="train", changes=changes, class_counts=[1.5, 0], share=1 / 3)
+    instruction = Instruction(duty="train", changes=changes, class_counts=[1.5, 0], share=1 / 3)
     assert unpack(pack(instruction), Instruction) == instruction
 
 

@@ -9,7 +9,6 @@ from ecgfed_core.federation import link, wire
 from ecgfed_core.federation.messages import Report
 from ecgfed_core.federation.site import Site
 from ecgfed_core.storage import cell
-from ecgfed_plugins.shared.scores.tally import Tally
 from tests.support import TINY, history, model_bytes, stored_weights, train
 
 
@@ -66,7 +65,7 @@ def test_a_site_that_missed_rounds_catches_up():
         (lambda report: {"update": np.full(len(report.update) // 4, np.inf, "f4").tobytes()}, "rejected"),
         (lambda report: {"update": report.update[:-4]}, "rejected"),
         (lambda report: {"update": None}, "rejected"),
-        (lambda report: {"validation": Tally(confusion=[[1], [2, 3]])}, "missed"),
+        (lambda report: {"validation": {"confusion": [[1], [2, 3]]}}, "missed"),
     ],
 )
 def test_a_bad_report_never_reaches_the_model(monkeypatch, spoil, status):

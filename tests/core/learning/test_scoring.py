@@ -3,20 +3,20 @@ import pytest
 import torch
 
 from ecgfed_core import Catalog, load_config
+from ecgfed_core.contracts.task import RecordExamples
 from ecgfed_core.data.examples import Examples
 from ecgfed_core.learning.scoring import outputs_of
 from ecgfed_core.learning.weights import build_network
-from ecgfed_core.testing.samples import SHAPE, sample_cohort
+from ecgfed_core.testing.samples import SHAPE, sample_inputs
 from ecgfed_plugins.shared.scores.tally import Tally, threshold_for
 
 
 @pytest.mark.parametrize("name", Catalog().plugins["model"])
-def test_threads_give_the_logits_of_one_thread(name, tmp_path):
-    model = load_config({"model": name}).model
-    network, examples = (
-        build_network(model, SHAPE),
-        Examples(sample_cohort(tmp_path), np.arange(200), model.inputs()),
-    )
+def test_threads_give_the_logits_of_one_thread(name):
+    model = Catalog().find("model", name)().settled(load_config({}))
+    inputs = dict(zip(model.inputs(), sample_inputs(model.inputs(), 200), strict=True))
+    rows = RecordExamples({name: part.numpy() for name, part in inputs.items()}, np.arange(200))
+    network, examples = build_network(model, SHAPE), Examples(rows, slice(None), model.inputs())
     alone = outputs_of(network, examples)
     torch.set_num_threads(3)
     try:

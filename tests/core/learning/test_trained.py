@@ -8,8 +8,8 @@ from ecgfed_core import EcgfedError, load_model
 from ecgfed_core.data.examples import Examples
 from ecgfed_core.data.pipeline import load_cohort
 from ecgfed_core.data.split import deal_sites
-from ecgfed_core.learning.scoring import prior_offset
 from ecgfed_core.observer import Observer
+from ecgfed_plugins.task.single_label import SingleLabel
 from tests.support import TINY, train
 
 
@@ -20,12 +20,15 @@ def test_the_saved_model_gives_the_reported_figures():
     called = model.probabilities(Examples(cohort, rows, result.config.model.inputs())).argmax(1)
     assert model.offset.any()
     assert (
-        confusion_matrix(cohort.labels[rows], called, labels=range(5)).tolist()
+        confusion_matrix(cohort.targets[rows], called, labels=range(5)).tolist()
         == result.metrics["test"]["confusion"]
     )
 
 
 def test_prior_correction_lifts_rare_classes_and_not_absent_ones():
+    def prior_offset(counts, correction):
+        return SingleLabel(prior_correction=correction).decision(counts, None, None).offset
+
     np.testing.assert_allclose(prior_offset([1000, 10, 0], 0.5), [0, np.log(10), 0], atol=1e-6)
     assert not prior_offset([1000, 10, 0], 0).any()
 

@@ -40,7 +40,7 @@ class TestFedProx(AggregatorSuite):
             optimizer.zero_grad()
         options = Train(optimizer="sgd", learning_rate=0.1, momentum=0)
         lesson = LocalTraining(network, None, None, nullcontext, None)
-        train_round(lesson, Overwriting(), options, 1, lambda fraction: None, self.plugin.regulariser)
+        train_round(lesson, Overwriting(), options, 1, 1, regulariser=self.plugin.regulariser)
         torch.testing.assert_close(network.state_dict(), expected.state_dict())
 
 

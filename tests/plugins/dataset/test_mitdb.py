@@ -23,7 +23,7 @@ class TestRealDatabase(DatasetSuite):
 
     def test_whole_beats_patients_and_stand_ins(self, listener):
         cohort = load_cohort(load_config("mitdb"), listener)
-        assert np.bincount(cohort.labels).tolist() == [90_589, 2_781, 7_235, 802, 8_039]
+        assert np.bincount(cohort.targets).tolist() == [90_589, 2_781, 7_235, 802, 8_039]
         patient = dict(zip(cohort.record_names, cohort.record_patients, strict=True))
         assert len(set(patient.values())) == 47 and patient["201"] == patient["202"]
         assert listener.notes == ["V5 stands in for lead II: records 102, 104."]
@@ -33,7 +33,7 @@ class TestRealDatabase(DatasetSuite):
         cohort = load_cohort(load_config(run), Observer())
         second = wfdb.read_record(real_data / "mitdb/114", layout="uniform").signals.values[:, 1]
         assert cohort.record_names == ["114"]
-        np.testing.assert_allclose(cohort.signal[:, 0, 99], second[cohort.samples], rtol=1e-6)
+        np.testing.assert_allclose(cohort.inputs["signal"][:, 0, 99], second[cohort.samples], rtol=1e-6)
 
     def test_ds1_trains_and_ds2_tests(self):
         config = load_config("mitdb", overrides={"split": {"by": "patient", "named": "ds1-ds2"}})

@@ -78,7 +78,18 @@ def test_entropy_is_normal_uniform_and_uncorrelated():
 @pytest.fixture
 def site(tmp_path):
     cohort = sample_cohort(tmp_path, patients=100)
-    plan = Plan(cohort.labels, cohort.patients, 3, rounds=2, epochs=40, batch_size=20, seed=0)
+    plan = Plan(
+        cohort.targets,
+        cohort.patients,
+        3,
+        2,
+        40,
+        20,
+        0,
+        cohort.records,
+        np.eye(3, dtype=int)[cohort.targets],
+        "beat",
+    )
     network = nn.Sequential(nn.Flatten(), nn.Linear(240, 3))
     examples = Examples(cohort, np.arange(len(plan.labels)), ["signal"])
     return plan, LocalTraining(network, examples, nn.CrossEntropyLoss(reduction="none"), nullcontext, None)
@@ -200,7 +211,7 @@ def check_accounts(result, budget=2.0):
     privacy = result.metrics["privacy"]
     for name, spent in privacy["sites"].items():
         assert spent["epsilon"] == pytest.approx(independent_epsilon(**spent), rel=1e-3)
-        ledger = SiteState.load(result.folder / "sites" / name / SITE_STATE).ledger
+        ledger = SiteState.load(result.folder / "sites" / name / SITE_STATE).guard
         of_steps = independent_epsilon(**spent | {"steps": ledger["steps"]})
         assert spent["epsilon"] > ledger["counts_epsilon"] + 0.999 * of_steps
     assert privacy["epsilon"] == max(spent["epsilon"] for spent in privacy["sites"].values()) <= budget
@@ -239,7 +250,7 @@ def test_a_repeated_round_is_on_the_ledger_and_releases_nothing_new(monkeypatch)
 
     def crashing(link, content, number, recipient):
         if isinstance(content, Report) and (link._party, number) == ("site-1", 2):
-            ledger = SiteState.load(Path("run/sites/site-1") / SITE_STATE).ledger
+            ledger = SiteState.load(Path("run/sites/site-1") / SITE_STATE).guard
             assert ledger["steps"] == 2 * ledger["round_steps"]
             released.append(content.update)
             if len(released) == 1:

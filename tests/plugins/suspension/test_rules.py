@@ -1,30 +1,28 @@
 import numpy as np
 import pytest
-from ecgfed_core.federation.health import skill_on_classes
 from sklearn.metrics import roc_auc_score
 
 from benchmarks import faults
-from ecgfed_core.contracts import Suspension
-from ecgfed_core.contracts.suspension import Health, Standing
 from ecgfed_core.contracts.task import Contrast
-from ecgfed_plugins.suspension.probe import probe_rows
-from ecgfed_plugins.suspension.rules import review
+from ecgfed_plugins.suspension.evidence import Evidence, WeightedSkill
+from ecgfed_plugins.suspension.probe import probe_rows, skill_on
+from ecgfed_plugins.suspension.rules import Limits, Record, review
 from tests.support import history, train
 
-WELL = Health(loss=0.2, skill=0.95, local_skill=0.98)
-BROKEN = Health(loss=5.0, skill=0.02, local_skill=0.05)
-DIFFERENT = Health(loss=5.0, skill=0.02, local_skill=0.9)
-HARD = Health(loss=3.0, skill=0.6, local_skill=0.7)
-BORDERLINE = Health(loss=3.0, skill=0.4, local_skill=0.4)
-IDLE = Health(loss=5.0, skill=0.02)
+WELL = Evidence(loss=0.2, skill=0.95, local_skill=0.98)
+BROKEN = Evidence(loss=5.0, skill=0.02, local_skill=0.05)
+DIFFERENT = Evidence(loss=5.0, skill=0.02, local_skill=0.9)
+HARD = Evidence(loss=3.0, skill=0.6, local_skill=0.7)
+BORDERLINE = Evidence(loss=3.0, skill=0.4, local_skill=0.4)
+IDLE = Evidence(loss=5.0, skill=0.02)
 
 
 def health(skill, error=0.1, local=None, loss=1.0, private=False, **contrasts):
     """With that skill on the contrast `easy`, unless others are given."""
     parts = {
-        name: Contrast(skill=value, weight=1.0) for name, value in (contrasts or {"easy": skill}).items()
+        name: WeightedSkill(skill=value, weight=1.0) for name, value in (contrasts or {"easy": skill}).items()
     }
-    return Health(
+    return Evidence(
         loss=loss,
         skill=skill,
         error=error,
@@ -40,10 +38,12 @@ PEER = health(0.8, loss=0.2, easy=0.95, middling=0.95, subtle=0.05)
 
 
 def course(own, peers=None, start=None, **rules):
-    standings, verdicts = dict.fromkeys("bcd", Standing()) | {"a": start or Standing()}, []
+    standings, verdicts = dict.fromkeys("bcd", Record()) | {"a": start or Record()}, []
     for mine, theirs in zip(own, peers or [WELL] * len(own), strict=True):
         standings = review(
-            standings, dict.fromkeys("bcd", theirs) | ({"a": mine} if mine else {}), Suspension(**rules)
+            standings,
+            dict.fromkeys("bcd", theirs) | ({"a": mine} if mine else {}),
+            Limits(**{"jump": 2.0, "patience": 3, "skill": 0.35} | rules),
         )
         assert not any(standings[peer].suspended_for for peer in "bcd")
         verdicts.append(standings["a"].suspended_for)
@@ -101,7 +101,7 @@ def test_a_site_is_suspended_only_on_evidence(own, is_sound):
     ],
 )
 def test_a_site_returns_when_the_evidence_against_it_is_well_gone(own, returns):
-    assert course([own], [PEER], start=Standing(suspended_for="streak")) == [None if returns else "streak"]
+    assert course([own], [PEER], start=Record(suspended_for="streak")) == [None if returns else "streak"]
 
 
 def test_after_a_jump_a_site_returns_by_learning_unless_it_contradicts_the_global_model():
@@ -128,7 +128,7 @@ def test_the_options_move_the_lines():
 
 
 def test_a_site_that_an_older_checkpoint_holds_suspended_returns():
-    stored = Standing.model_validate_json(
+    stored = Record.model_validate_json(
         '{"suspended_for": "streak", "reason": "abnormal 3 rounds running", "streak": 0,'
         ' "last": {"loss": 0.9, "skill": 0.14, "local_skill": 0.17}}'
     )
@@ -137,8 +137,14 @@ def test_a_site_that_an_older_checkpoint_holds_suspended_returns():
 
 def two_classes(log_odds, labels, patients):
     """The skill of scores that follow the waveform alone."""
-    scores = np.stack([np.zeros(len(labels)), log_odds], 1)
-    return skill_on_classes(scores, np.roll(scores, 1, 0), labels, patients, ["N", "V"])
+
+    def contrast(scores, truth):
+        return {"N against V": Contrast(scores, truth == 0, truth == 1)}
+
+    swapped = np.roll(log_odds, 1)
+    return skill_on(
+        contrast(log_odds, labels), contrast(swapped, labels), contrast(swapped, np.roll(labels, 1)), patients
+    )
 
 
 def test_skill_on_two_classes_is_their_rescaled_auroc():
@@ -147,7 +153,7 @@ def test_skill_on_two_classes_is_their_rescaled_auroc():
     log_odds = labels + rng.normal(size=4000)
     skill = two_classes(log_odds, labels, np.arange(4000))
     assert skill.value == pytest.approx(2 * roc_auc_score(labels, log_odds) - 1, abs=0.01)
-    assert skill.contrasts == {"N against V": Contrast(skill=skill.value, weight=1.0)}
+    assert skill.contrasts == {"N against V": WeightedSkill(skill=skill.value, weight=1.0)}
 
 
 @pytest.mark.parametrize(("cases", "controls", "beats"), [(3, 20, 1), (3, 20, 8), (12, 12, 8)])
@@ -167,7 +173,7 @@ def test_the_error_is_what_chance_gives_on_that_many_patients_however_many_their
 def test_a_probe_reaches_every_patient_and_keeps_rare_classes():
     patients = np.concatenate([np.zeros(5000, int), np.arange(1, 51), [0, 1, 2]])
     labels = np.repeat([0, 1], [5050, 3])
-    rows = probe_rows(labels, patients, np.arange(len(labels)), np.random.default_rng(0))
+    rows = probe_rows(labels, patients, 100, np.random.default_rng(0))
     assert np.bincount(labels[rows]).tolist() == [100, 3] and len(set(rows)) == 103
     assert set(patients[rows][labels[rows] == 0]) == set(range(51))
 

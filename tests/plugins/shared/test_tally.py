@@ -9,6 +9,7 @@ from scipy.stats import gmean
 from sklearn import metrics
 
 from ecgfed_core import EcgfedError
+from ecgfed_core.contracts.task import Contrast
 from ecgfed_plugins.shared.scores.score_counts import ScoreCounts
 from ecgfed_plugins.shared.scores.tally import Tally, threshold_for
 from ecgfed_plugins.suspension.probe import ranking_error
@@ -91,8 +92,8 @@ def test_what_is_undefined_is_null():
     assert [empty[key] for key in ("accuracy", "balanced_accuracy", "weighted_f1", "g_mean")] == [None] * 4
 
 
-def test_ranking_error_is_one_minus_the_mean_auroc():
-    logits, labels = predictions(1, count=300)
-    logits = logits.round()
-    expected = np.mean([metrics.roc_auc_score(labels == c, logits[:, c]) for c in range(4)])
-    assert ranking_error(logits, labels) == pytest.approx(1 - expected)
+def test_ranking_error_is_one_minus_the_auroc():
+    scores, high = np.random.default_rng(0).normal(size=200).round(1), np.arange(200) % 3 == 0
+    assert ranking_error(Contrast(scores, ~high, high)) == pytest.approx(
+        1 - metrics.roc_auc_score(high, scores)
+    )
