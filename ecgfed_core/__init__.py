@@ -26,7 +26,13 @@ from ecgfed_core.data.cohort import Cohort, RecordNote
 from ecgfed_core.data.pipeline import load_cohort, summarise_notes
 from ecgfed_core.data.screening import ONE_PATIENT, TWO_LABELS, Screened, Screening, signature
 from ecgfed_core.data.split import HOLDING, Holding, deal_sites, split_independently, split_site
-from ecgfed_core.errors import EcgfedError, RefusedMessageError, UnusableRecordError, did_you_mean
+from ecgfed_core.errors import (
+    EcgfedError,
+    NoExamplesError,
+    RefusedMessageError,
+    UnusableRecordError,
+    did_you_mean,
+)
 from ecgfed_core.hookspecs import hookimpl
 from ecgfed_core.observer import Observer
 from ecgfed_core.seeds import derive_seed, stream
@@ -67,7 +73,7 @@ if TYPE_CHECKING:
     from ecgfed_core.federation.apps import client_app, empty_context, serve
     from ecgfed_core.federation.checkpoint import Checkpoint, Final, Member
     from ecgfed_core.federation.link import Link, check_size
-    from ecgfed_core.federation.messages import Content, Introduction, Report, pack, unpack
+    from ecgfed_core.federation.messages import Content, Instruction, Introduction, Report, pack, unpack
     from ecgfed_core.federation.site import Site
     from ecgfed_core.federation.site_state import SITE_STATE, SiteState, site_states
     from ecgfed_core.federation.summary import write_summary
@@ -111,9 +117,11 @@ __all__ = [
     "Final",
     "FinishedRun",
     "Holding",
+    "Instruction",
     "Introduction",
     "Link",
     "Member",
+    "NoExamplesError",
     "NotFiniteError",
     "Observer",
     "Out",
@@ -213,7 +221,7 @@ _ON_DEMAND = {
     "federation.apps": "client_app empty_context serve",
     "federation.checkpoint": "Checkpoint Final Member",
     "federation.link": "Link check_size",
-    "federation.messages": "Content Introduction Report pack unpack",
+    "federation.messages": "Content Instruction Introduction Report pack unpack",
     "federation.site": "Site",
     "federation.site_state": "SITE_STATE SiteState site_states",
     "federation.summary": "write_summary",

@@ -25,6 +25,10 @@ class UnusableRecordError(EcgfedError):
         return f"{self.reason}: {self.detail}" if self.detail else self.reason
 
 
+class NoExamplesError(EcgfedError):
+    """Every record of a dataset was left out."""
+
+
 class RefusedMessageError(EcgfedError):
     """A message was altered, replayed, malformed or meant for someone else."""
 

@@ -110,6 +110,10 @@ class Task(Plugin):
         The recording is as the dataset read it. Raise `UnusableRecordError` to have it left out and listed.
         """
 
+    def no_targets(self, shape: Shape) -> NDArray[Any]:
+        """Targets of no rows, of the type and size that `examples` gives, for a site with no usable record."""
+        return np.zeros(0, np.int64) if self.targets == "class" else np.zeros((0, shape.outputs), np.float32)
+
     def count_names(self, shape: Shape) -> Sequence[str]:
         """The columns of `counts`."""
         return ["examples"]

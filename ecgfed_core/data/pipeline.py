@@ -16,7 +16,7 @@ from ecgfed_core.data.cache import clear_abandoned, writing
 from ecgfed_core.data.cohort import INDEX, Cohort, KeptRecord, RecordNote, write_cohort
 from ecgfed_core.data.recording import Source
 from ecgfed_core.data.screening import Screening
-from ecgfed_core.errors import EcgfedError
+from ecgfed_core.errors import EcgfedError, NoExamplesError
 from ecgfed_core.observer import Observer
 from ecgfed_core.storage import cache_home, file_digest
 
@@ -72,7 +72,7 @@ def _kept(
     if not kept:
         example = [f"{note.record}: {note.detail}." for note in notes if note.detail][:1]
         advice = "Check `leads` and the dataset's options."
-        raise EcgfedError(
+        raise NoExamplesError(
             " ".join([f"{config.dataset.title} gave no examples.", *summarise_notes(notes), *example, advice])
         )
 

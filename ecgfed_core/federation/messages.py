@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 
 from ecgfed_core.contracts import Options, Shape, Spend
 from ecgfed_core.contracts.suspension import Health
-from ecgfed_core.contracts.task import Statistics
+from ecgfed_core.contracts.task import Detail, Statistics
 from ecgfed_core.errors import RefusedMessageError
 
 
@@ -71,6 +71,10 @@ class Instruction(Options):
     share: float = Field(0.0, ge=0, le=1)
     # As the site last reported them, so that it notices a state that was rolled back.
     steps_spent: int = 0
+
+    def detail(self, part: str) -> Detail:
+        """Of the statistics that it asks for on the "validation" or "test" set."""
+        return "test" if part == "test" else "tuning" if self.duty == "tune" else "round"
 
 
 Withheld = Literal[

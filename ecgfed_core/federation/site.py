@@ -56,8 +56,9 @@ class Site:
     holding: Holding
     on_progress: Callable[[float], None] = lambda fraction: None
     run_keys: Path | None = None
-    # Has the last word on what leaves.
-    vet: Callable[[Introduction | Report], Introduction | Report] = lambda reply: reply
+    # These have the last word on what leaves.
+    vet_introduction: Callable[[Introduction], Introduction] = lambda introduction: introduction
+    vet_report: Callable[[Instruction, Report], Report] = lambda instruction, report: report
 
     @cached_property
     def _link(self) -> Link:
@@ -99,20 +100,13 @@ class Site:
             precision=self._hardware.precision,
             simulated=self.config.dataset.is_simulated(),
         )
-        return self._link.send(self.vet(introduction), number, SERVER)
+        return self._link.send(self.vet_introduction(introduction), number, SERVER)
 
     def follow(self, number: int, sealed: bytes) -> bytes:
         instruction = self._link.receive(sealed, Instruction, number, SERVER)
         with self._hardware.repeatable(derive_seed(self.config.seed, "torch", self.name, number)):
             report = self._report(number, instruction)
-        vetted = self.vet(report)
-        # What is kept back of a held-out set includes how much of it could not be scored.
-        unscored = {
-            part: count
-            for part, count in report.unscored.items()
-            if getattr(vetted, part) == getattr(report, part)
-        }
-        return self._link.send(vetted.model_copy(update={"unscored": unscored}), number, SERVER)
+        return self._link.send(self.vet_report(instruction, report), number, SERVER)
 
     def _report(self, number: int, instruction: Instruction) -> Report:
         config, shape, (state, guard) = self.config, self.cohort.shape, self._load()
@@ -131,9 +125,7 @@ class Site:
 
         decision = config.task.decision(instruction.class_counts, instruction.tuned, shape)
         report: dict[str, Any] = {"skipped_steps": replica.skipped, "unscored": {}}
-        self._score(
-            report, "validation", network, decision, "tuning" if instruction.duty == "tune" else "round"
-        )
+        self._score(report, "validation", network, decision, instruction.detail("validation"))
         if instruction.wants_snapshot:
             report["snapshot"] = self._link.seal_snapshot(replica.snapshot())
         if has_diverged(network, config.model, shape):
