@@ -7,15 +7,18 @@ import platformdirs
 
 from ecgfed_core import EcgfedError
 
+LONGEST_HEADING = 2**20
+
 
 def data_home() -> Path:
     """The folder that holds public datasets."""
     return Path(os.environ.get("ECGFED_DATA") or platformdirs.user_cache_path("ecgfed") / "data").expanduser()
 
 
-def check_replaceable(path: Path, opening: bytes, kind: str) -> None:
+def check_replaceable(path: Path, opening: bytes, kind: str, first_line_ends: bytes = b"") -> None:
     """An output may replace an earlier one of its kind, known by how it opens, and no other file."""
     if path.exists() and path.stat().st_size:
         with path.open("rb") as file:
-            if file.read(len(opening)) != opening:
-                raise EcgfedError(f"{path} exists and is not {kind}. Choose another --out.")
+            start = file.read(LONGEST_HEADING)
+        if not (start.startswith(opening) and start.splitlines()[0].endswith(first_line_ends)):
+            raise EcgfedError(f"{path} exists and is not {kind}. Choose another --out.")

@@ -16,10 +16,9 @@ def audit(run: FinishedRun) -> None:
     with showing_progress() as observer:
         report = membership.audit(run, observer=observer)
     console, origin = terminal(), "simulated " if report["simulated_data"] else ""
-    console.print(
-        f"Membership inference on {origin}beats, split by {report['membership_of']}, with 95% intervals"
-    )
-    table = Table("Class", box=None, pad_edge=False)
+    examples = f"{origin}{report['unit']}s, split by {report['membership_of']}"
+    console.print(f"Membership inference on {examples}, with 95% intervals")
+    table = Table("Targets", box=None, pad_edge=False)
     for heading in ("Members", "AUROC", "Found at 1% false positives"):
         table.add_column(heading, justify="right")
     for name, row in [*report["per_class"].items(), ("All", report)]:

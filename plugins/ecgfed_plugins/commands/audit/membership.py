@@ -1,4 +1,4 @@
-"""Membership inference: can a model's confidence tell the beats it trained on from those it did not?"""
+"""Membership inference: can a model's loss tell the data it trained on from other data?"""
 
 from collections.abc import Iterable
 from math import exp
@@ -11,10 +11,12 @@ from scipy.stats import rankdata
 
 from ecgfed_core import (
     FORMAT,
+    Cohort,
     EcgfedError,
     Examples,
     Observer,
     RunFolder,
+    TrainedModel,
     epsilon_caveat,
     load_model,
     outputs_of,
@@ -22,38 +24,46 @@ from ecgfed_core import (
     stream,
     write_json,
 )
-from ecgfed_core.contracts import Integers
+from ecgfed_core.contracts import Floats, Integers
 from ecgfed_plugins.shared.scores.intervals import RESAMPLES, interval
-from ecgfed_plugins.shared.scores.tally import log_odds
 
 FALSE_POSITIVE_RATE = 0.01
 PERMUTATIONS = 999
 MOST_PER_CLASS, FEWEST_PER_CLASS = 5000, 10
+EXAMPLES_AT_ONCE = 8192
 Flags = NDArray[np.bool_]
 
 
 def audit(
     run: str | Path, *, plugins: Iterable[object] = (), observer: Observer | None = None
 ) -> dict[str, Any]:
-    """Attack a run's final model with its training and test beats, and write `audit.json` in its folder."""
+    """Attack a run's final model with its training and test data, and write `audit.json` in its folder."""
     folder, model = RunFolder(Path(run)), load_model(run, plugins=plugins)
     config, metrics = model.config, folder.read_metrics()
     cohort, held = reopen_data(folder, config, observer or Observer())
-    rng = stream(config.seed, "audit")
-    rows, member = match_by_class(cohort.labels, held.train, held.test, rng)
+    task, shape, rng = config.task, model.shape, stream(config.seed, "audit")
+    # A record's windows share its target, and a long record must count no more than a short one.
+    by_record = shape.unit == "record" and shape.example != "beat" and config.split.by == "patient"
+    sides, unit = [held.train, held.test], "record" if by_record else shape.example
+    if by_record:
+        sides = [side[np.unique(cohort.records[side], return_index=True)[1]] for side in sides]
+    strata = task.strata(cohort.targets, shape)
+    rows, member = match_by_class(strata, sides[0], sides[1], rng)
     if not len(rows):
+        group = "class" if task.targets == "class" else "group of like targets"
         raise EcgfedError(
-            f"{run} has no class with {FEWEST_PER_CLASS} training and test beats. Use more data."
+            f"{run} has no {group} with {FEWEST_PER_CLASS} training and test {unit}s. Use more data."
         )
-    logits = outputs_of(model.network, Examples(cohort, rows, config.model.inputs())).double().numpy()
-    labels, scores, per_class = cohort.labels[rows], np.zeros(len(rows)), {}
-    # A patient's beats are alike, so where patients are the members, they are what is resampled.
+    outputs = _record_outputs(model, cohort, rows) if by_record else _outputs(model, cohort, rows)
+    losses, names = task.losses(outputs, cohort.targets[rows]), dict(enumerate(task.count_names(shape)))
+    strata, scores, per_class = strata[rows], np.zeros(len(rows)), {}
+    # A patient's examples are alike, so where patients are the members, they are what is resampled.
     units = cohort.patients[rows] if config.split.by == "patient" else rows
-    for label in np.unique(labels):
-        own = labels == label
-        # Ranks within the class, so that a class the model is sure of does not pass for membership.
-        scores[own] = rankdata(log_odds(logits[own], label)) / (own.sum() + 1)
-        per_class[model.shape.classes[label]] = attack(scores[own], member[own], units[own], rng)
+    for stratum in np.unique(strata).tolist():
+        own = strata == stratum
+        # Ranks within the stratum, so that a class the model is sure of does not pass for membership.
+        scores[own] = rankdata(-losses[own]) / (own.sum() + 1)
+        per_class[names.get(stratum, str(stratum))] = attack(scores[own], member[own], units[own], rng)
     privacy = metrics["privacy"]
     ceiling = None
     if privacy and privacy["guaranteed"] and privacy["unit"] == config.split.by:
@@ -61,6 +71,7 @@ def audit(
     report = {
         "format": FORMAT,
         "simulated_data": metrics["simulated_data"],
+        "unit": unit,
         "membership_of": config.split.by,
         "false_positive_rate": FALSE_POSITIVE_RATE,
         **attack(scores, member, units, rng),
@@ -74,10 +85,26 @@ def audit(
     return report
 
 
+def _outputs(model: TrainedModel, cohort: Cohort, rows: Integers) -> Floats:
+    parts = np.array_split(rows, -(-len(rows) // EXAMPLES_AT_ONCE))
+    inputs = model.config.model.inputs()
+    return np.concatenate(
+        [outputs_of(model.network, Examples(cohort, part, inputs)).numpy() for part in parts]
+    )
+
+
+def _record_outputs(model: TrainedModel, cohort: Cohort, rows: Integers) -> Floats:
+    """For each row, the pooled output of the record that it belongs to."""
+    records, record_of_row = np.unique(cohort.records[rows], return_inverse=True)
+    windows = np.flatnonzero(np.isin(cohort.records, records))
+    numbers = np.searchsorted(records, cohort.records[windows])
+    return model.config.task.pool(_outputs(model, cohort, windows), numbers)[record_of_row]
+
+
 def match_by_class(
     labels: Integers, members: Integers, others: Integers, rng: np.random.Generator
 ) -> tuple[Integers, Flags]:
-    """Rows with as many members as others in every class, and which are the members."""
+    """Rows with as many members as others in every class or stratum, and which are the members."""
     chosen: list[Integers] = [members[:0]]
     for label in np.unique(labels):
         sides = [side[labels[side] == label] for side in (members, others)]

@@ -2,6 +2,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.table import Table
 
 from ecgfed_core import FinishedRun, Overrides, parse_overrides, showing_progress, terminal, write_json
 from ecgfed_plugins.shared.files import check_replaceable
@@ -32,9 +33,12 @@ def evaluate(
         overrides or []
     )
     with showing_progress() as observer:
-        report = evaluation.evaluate(run, data, overrides=changes, observer=observer)
+        model, report = evaluation.score(run, data, changes, (), observer)
     console, origin = terminal(), "simulated " if report["simulated_data"] else ""
-    console.print(f"All {origin}{report['test']['unit']}s of {data}, segmenter {report['segmenter']}")
+    segmenter = f", segmenter {report['segmenter']}" if report["segmenter"] else ""
+    console.print(f"All {origin}{report['test']['unit']}s of {data}{segmenter}")
+    for part in model.config.task.describe(report):
+        console.print(part, soft_wrap=not isinstance(part, Table))
     console.print("\n".join(report["notes"]), style="yellow")
     if out:
         write_json(out, report)

@@ -10,25 +10,26 @@ import numpy as np
 from ecgfed_core import (
     FORMAT,
     Catalog,
+    Cohort,
     EcgfedError,
-    Examples,
     Observer,
+    RunConfig,
+    RunFile,
     RunFolder,
+    TrainedModel,
+    assess,
     check_installed,
     load_cohort,
-    load_model,
+    read_model,
     refusal,
-    site_states,
 )
-from ecgfed_core.config.combinations import unmet_needs
-from ecgfed_core.config.runfile import dataset_for
-from ecgfed_core.config.tables import override
-from ecgfed_core.config.validation import assemble
 from ecgfed_core.contracts import Predictions
-from ecgfed_plugins.commands.predict.prediction import with_detector
+from ecgfed_plugins.commands.evaluate.overlap import overlap_notes
+from ecgfed_plugins.commands.predict.reading import with_detector
 from ecgfed_plugins.shared.notice import NOTICE
+from ecgfed_plugins.shared.thresholds import stored_thresholds
 
-BEATS_AT_ONCE = 8192
+EXAMPLES_AT_ONCE = 8192
 
 
 def evaluate(
@@ -40,44 +41,82 @@ def evaluate(
     observer: Observer | None = None,
 ) -> dict[str, Any]:
     """Score every record of `data`, a name or a path. `overrides` set dataset and segmenter keys."""
-    plugins, observer = list(plugins), observer or Observer()
-    catalog, model = Catalog(plugins), load_model(run, plugins=plugins)
-    table = model.config.table() | {"dataset": dataset_for(str(data), catalog)}
-    for key, value in (overrides or {}).items():
+    return score(run, data, overrides or {}, plugins, observer or Observer())[1]
+
+
+def score(
+    run: str | Path,
+    data: str | Path,
+    overrides: Mapping[str, Any],
+    plugins: Iterable[object],
+    observer: Observer,
+) -> tuple[TrainedModel, dict[str, Any]]:
+    """The run's model, and the report on it."""
+    folder, catalog = RunFolder(Path(run)), Catalog(plugins)
+    model = read_model(folder.finished_model(), RunFile.stored(folder.config, catalog))
+    config, task = _on_other_data(model, str(data), overrides, catalog), model.config.task
+    cohort = load_cohort(config, observer)
+    predictions = _predictions(model, cohort, observer)
+    notes = [f"{NOTICE}.", *overlap_notes(folder, model.config, cohort, observer)]
+    if task.targets == "labels":
+        notes += _unrecorded_notes(predictions, model.shape.classes)
+    thresholds = stored_thresholds(model)
+    return model, {
+        "evaluation_of": Path(run).name,
+        "format": FORMAT,
+        "task": {
+            "name": task.name,
+            "score_titles": dict(task.score_titles),
+            "lower_is_better": task.lower_is_better,
+        },
+        "classes": model.shape.classes,
+        "simulated_data": config.dataset.is_simulated(),
+        "segmenter": config.segmenter.name if model.shape.example == "beat" else None,
+        "test": assess(task, predictions, cohort.shape),
+        **({"thresholds": thresholds} if thresholds else {}),
+        "left_out": dict(Counter(note.reason for note in cohort.notes if note.left_out)),
+        "notes": notes,
+    }
+
+
+def _on_other_data(
+    model: TrainedModel, data: str, overrides: Mapping[str, Any], catalog: Catalog
+) -> RunConfig:
+    for key in overrides:
         if key.partition(".")[0] not in ("dataset", "segmenter"):
             raise EcgfedError(
                 f"--set {key}: the model fixes that. Only dataset and segmenter keys can be set."
             )
-        table = override(table, key, value)
-    config = assemble(table, catalog, "evaluate")
-    if any(unmet_needs(config.segmenter, [config.dataset])) and "segmenter" not in (overrides or {}):
+    # Opening the run has loaded those of its plugin files that it may.
+    file = RunFile.of(model.config.table(), "evaluate", catalog).replacing(plugin_files=None)
+    config = file.replacing(dataset=file.dataset_for(data)).changed(overrides=overrides).assemble()
+    if config.unmet_needs(config.segmenter) and "segmenter" not in overrides:
         config = with_detector(config)
-    if problems := [*unmet_needs(config.segmenter, [config.dataset]), *config.class_problems()]:
-        raise refusal(str(data), problems)
+    problems = [*config.unmet_needs(config.segmenter), *config.task.problems(config)]
+    # What a dataset has against its own classes concerns training: here, other classes are left out.
+    if config.task.targets != "class":
+        problems += config.dataset.problems(config)
+    if problems:
+        raise refusal(data, problems)
     if (config.shape.samples, config.shape.peak) != (model.shape.samples, model.shape.peak):
         raise EcgfedError("The model fixes segmenter.before and segmenter.after. Leave them as they were.")
-    check_installed([*config.dataset.members(), config.filter, config.segmenter])
+    check_installed([*config.dataset.members(), config.filter, config.segmenter, config.task])
+    return config
 
-    cohort = load_cohort(config, observer)
-    rows, logits = np.arange(len(cohort.labels)), []
-    for start in range(0, len(rows), BEATS_AT_ONCE):
-        logits.append(
-            model.logits(Examples(cohort, rows[start : start + BEATS_AT_ONCE], config.model.inputs()))
-        )
-        observer.progress("Scoring", start + len(logits[-1]), len(rows))
-    notes = [f"{NOTICE}."]
-    trained_on = {record for memory in site_states(RunFolder(Path(run))) for record in memory.records}
-    if seen := sum(record in trained_on for record in cohort.record_signatures):
-        notes.append(
-            f"{seen} of these {len(cohort.record_names)} records were in training, so the scores flatter."
-        )
-    return {
-        "evaluation_of": Path(run).name,
-        "format": FORMAT,
-        "classes": model.shape.classes,
-        "simulated_data": config.dataset.is_simulated(),
-        "segmenter": config.segmenter.name,
-        "test": Predictions.of(cohort, rows, np.concatenate(logits)).scores(cohort.shape),
-        "left_out": dict(Counter(note.reason for note in cohort.notes if note.left_out)),
-        "notes": notes,
-    }
+
+def _predictions(model: TrainedModel, cohort: Cohort, observer: Observer) -> Predictions:
+    """Whole records at a time, so that each is pooled once."""
+    records, parts = cohort.records, []
+    firsts = np.searchsorted(records, np.unique(records[::EXAMPLES_AT_ONCE]))
+    for rows in np.split(np.arange(len(records)), firsts[1:]):
+        parts.append(model.predictions(cohort, rows))
+        observer.progress("Scoring", int(rows[-1]) + 1, len(records))
+    return Predictions.joined(parts)
+
+
+def _unrecorded_notes(predictions: Predictions, labels: list[str]) -> list[str]:
+    counts = zip(labels, np.isnan(predictions.targets).sum(0).tolist(), strict=True)
+    if not (unknown := ", ".join(f"{label} in {count:,}" for label, count in counts if count)):
+        return []
+    total = len(predictions.targets)
+    return [f"Not recorded, and so not scored: {unknown} of {total:,} records."]

@@ -14,36 +14,28 @@ from torch import Tensor, nn
 
 from ecgfed_core import FORMAT, EcgfedError, TrainedModel, trial_inputs, write_file
 from ecgfed_plugins.shared.notice import NOTICE
+from ecgfed_plugins.shared.thresholds import stored_thresholds
 
 TOLERANCE = 1e-3
-INPUTS = {
-    "signal": "(batch, leads, samples): the filtered beat in millivolts, with R at index `peak`",
-    "rr": "(batch, 2): seconds since the previous beat, and until the next",
-    "rr_means": "(batch, 3): the mean interval in seconds over 10 beats, over 100, and over the record",
-    "pattern": (
-        "(batch, 4): seconds between the two previous beats; the 80th percentile of the 65 intervals around; "
-        "how well those repeat; how well the first lead's P waves do. ecgfed_plugins.shared.signal.pattern computes it"
-    ),
-    "template": "(batch, leads, samples): the median of the record's beats",
-}
 
 
-class Probabilities(nn.Module):
+class Values(nn.Module):
+    """The network, and then what the task makes of its outputs."""
+
     offset: Tensor
 
     def __init__(self, model: TrainedModel) -> None:
         super().__init__()
-        self.network = model.network
+        self.network, self._values = model.network, model.config.task.values
         self.register_buffer("offset", torch.tensor(model.offset))
 
     def forward(self, inputs: list[Tensor]) -> Tensor:
-        logits: Tensor = self.network(*inputs)
-        return (logits + self.offset).softmax(1)
+        return self._values(self.network(*inputs) + self.offset)
 
 
 def export_onnx(model: TrainedModel, out: Path) -> float:
     """Write the file if onnxruntime agrees with PyTorch, and return their largest difference."""
-    names, wrapped = list(model.config.model.inputs()), Probabilities(model).eval()
+    names, wrapped = list(model.config.model.inputs()), Values(model).eval()
     batch = torch.export.Dim("batch")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
@@ -52,7 +44,7 @@ def export_onnx(model: TrainedModel, out: Path) -> float:
                 wrapped,
                 (trial_inputs(model.shape, model.config.model, 3),),
                 input_names=names,
-                output_names=["probabilities"],
+                output_names=[_output_name(model)],
                 dynamic_shapes=([{0: batch}] * len(names),),
                 verbose=False,
             )
@@ -79,7 +71,9 @@ def export_onnx(model: TrainedModel, out: Path) -> float:
     onnxruntime.disable_telemetry_events()
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     (theirs,) = session.run(None, {name: part.numpy() for name, part in zip(names, trial, strict=True)})
-    difference = float(np.abs(theirs - wrapped(trial).detach().numpy()).max())
+    ours = wrapped(trial).detach().numpy()
+    # Relative where values are over 1, as an age is.
+    difference = float((np.abs(theirs - ours) / np.abs(ours).clip(1)).max())
     if not difference < TOLERANCE:
         raise EcgfedError(
             f"{model.config.model.title} gives other results in ONNX. Use `ecgfed predict` instead."
@@ -90,19 +84,43 @@ def export_onnx(model: TrainedModel, out: Path) -> float:
 
 def describe(model: TrainedModel) -> dict[str, Any]:
     config, shape = model.config, model.shape
-    pooling = (
-        "average the probabilities of a record's beats"
-        if shape.unit == "record"
-        else "one label for each beat"
-    )
+    offered, thresholds = config.task.inputs(config, shape), stored_thresholds(model)
+    steps = {"units": "mV", "seconds": shape.samples / shape.rate, "filter": config.filter.table()}
+    if shape.example == "beat":
+        steps["segmenter"] = config.segmenter.table()
+    pooling = _pooling(model)
     return {
         "format": FORMAT,
         "notice": NOTICE,
         "ecgfed_version": version("ecgfed"),
+        "task": config.task.table(),
         "classes": shape.classes,
-        "labels": pooling,
-        "inputs": {name: INPUTS[name] for name in config.model.inputs()},
-        "preprocessing": shape.model_dump(exclude={"classes"})
-        | {"units": "mV", "filter": config.filter.table(), "segmenter": config.segmenter.table()},
+        "pooling": pooling,
+        "labels": {
+            "none": f"one {'label' if config.task.targets == 'class' else 'answer'} for each {shape.example}",
+            "mean": f"average the {_output_name(model)} of a record's {shape.example}s",
+            "task": f"pool a record's {shape.example}s as {config.task.title} does; it is not their mean",
+        }[pooling],
+        **({"thresholds": thresholds} if thresholds else {}),
+        "inputs": {name: offered[name].description for name in config.model.inputs()},
+        "preprocessing": shape.model_dump(exclude={"classes"}) | steps,
         "simulated_data": config.dataset.is_simulated(),
     }
+
+
+def _output_name(model: TrainedModel) -> str:
+    return "probabilities" if model.config.task.targets in ("class", "labels") else "values"
+
+
+def _pooling(model: TrainedModel) -> str:
+    """How a record's answer follows from the file's outputs. A task does not say, so it is tried."""
+    if model.shape.unit != "record":
+        return "none"
+    task = model.config.task
+    outputs = np.random.default_rng(0).normal(0, 2, (5, model.shape.outputs)).astype(np.float32)
+    pooled = task.values(torch.from_numpy(task.pool(outputs, np.zeros(len(outputs), np.int64))))
+    return (
+        "mean"
+        if np.allclose(pooled[0], task.values(torch.from_numpy(outputs)).mean(0), atol=1e-5)
+        else "task"
+    )

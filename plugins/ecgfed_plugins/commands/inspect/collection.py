@@ -3,12 +3,10 @@
 import os
 from collections import Counter
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from ecgfed_core import Catalog, EcgfedError, Observer, UnusableRecordError, refusal
-from ecgfed_core.config.runfile import dataset_for
-from ecgfed_core.config.validation import configure
+from ecgfed_core import EcgfedError, Observer, RunFile, UnusableRecordError
 from ecgfed_core.contracts import Dataset, Recording, Source
 from ecgfed_plugins.dataset.formats import NeedsOptionError, ReadOptions, read_recording
 from ecgfed_plugins.dataset.formats.files import TEXT
@@ -37,7 +35,7 @@ class Collection:
     `problems` are why a run could not start on them.
     """
 
-    def __init__(self, path: Path, read_options: ReadOptions, catalog: Catalog, skip: Path) -> None:
+    def __init__(self, path: Path, read_options: ReadOptions, file: RunFile, skip: Path) -> None:
         if read_options.units is not None:
             given_scale(read_options.units)
         self.path, self._read_options = Path(os.path.abspath(path)), read_options  # noqa: PTH100
@@ -45,7 +43,7 @@ class Collection:
         self.problems: list[str] = []
         sources: dict[str, Source] = {}
         try:
-            self.dataset = _find_dataset(self.path, read_options, catalog)
+            self.dataset = _find_dataset(self.path, read_options, file)
             sources = {source.name: source for source in self.dataset.sources(Observer())}
         except EcgfedError as error:
             self.problems.append(str(error))
@@ -119,10 +117,8 @@ def _list_entries(path: Path, root: Path) -> list[ListedFile]:
     return read_manifest(manifest) if (manifest := find_manifest(path)) else list_folder(path, root)
 
 
-def _find_dataset(path: Path, read_options: ReadOptions, catalog: Catalog) -> Dataset:
-    spec, problems = dataset_for(str(path), catalog), list[str]()
+def _find_dataset(path: Path, read_options: ReadOptions, file: RunFile) -> Dataset:
+    spec = file.dataset_for(str(path))
     if spec["name"] == "folder":
         spec |= asdict(read_options) | {"leads": list(read_options.leads) if read_options.leads else None}
-    if not isinstance(dataset := configure("dataset", spec, catalog, problems), Dataset):
-        raise refusal(str(path), problems)
-    return dataset
+    return replace(file, origin=str(path)).replacing(dataset=spec).assemble().dataset

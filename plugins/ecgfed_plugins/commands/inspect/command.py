@@ -20,11 +20,12 @@ def inspect(
 ) -> None:
     """Check recordings before training: faults, traces and beats."""
     from ecgfed_core import summarise_notes
-    from ecgfed_plugins import viewer
+    from ecgfed_plugins.commands.inspect import inspection
+    from ecgfed_plugins.commands.inspect.output import INDEX, NOTICE
 
     read_options = read_options_from(rate, units, leads)
     with showing_progress() as observer:
-        rows = viewer.inspect(
+        rows = inspection.inspect(
             path,
             out,
             read_options=read_options,
@@ -36,5 +37,5 @@ def inspect(
         console.print(note, style="yellow")
     beats, left_out = sum(row.beats or 0 for row in rows), sum(row.left_out for row in rows)
     console.print(f"{len(rows):,} record(s), {beats:,} beats; {left_out:,} would be left out", style="bold")
-    console.print(viewer.NOTICE, style="yellow")
-    console.print(str(out / viewer.INDEX))
+    console.print(NOTICE, style="yellow")
+    console.print(str(out / INDEX))

@@ -8,6 +8,7 @@ import numpy as np
 
 from ecgfed_core import (
     ONE_PATIENT,
+    TWO_LABELS,
     EcgfedError,
     RecordNote,
     RunConfig,
@@ -16,7 +17,6 @@ from ecgfed_core import (
     UnusableRecordError,
 )
 from ecgfed_core.contracts import Annotations, Floats, Integers, Recording, Source
-from ecgfed_core.data.screening import TWO_CLASSES
 from ecgfed_plugins.commands.inspect.collection import Collection, Member
 from ecgfed_plugins.dataset.aami import CLASSES
 from ecgfed_plugins.dataset.formats.files import is_annotated
@@ -72,13 +72,16 @@ class Examiner:
             member.source.name: name for name, member in collection.members.items() if member.source
         }
 
+    def contradiction(self, rows: Sequence[Row]) -> str | None:
+        return self._of_run.contradiction(note for row in rows for note in row.notes)
+
     def examine(self, name: str) -> tuple[Row, Drawing | None]:
         member = self._collection.members[name]
         notes, screened = self._screen(name, member)
         # The run's names for records give way to the page's.
         notes = [
             note._replace(record=name, detail=self._names.get(note.detail, note.detail))
-            if note.reason in (ONE_PATIENT, TWO_CLASSES)
+            if note.reason in (ONE_PATIENT, TWO_LABELS)
             else note._replace(record=name)
             for note in notes
         ]
@@ -87,7 +90,7 @@ class Examiner:
         if recording.annotations is None and member.file and is_annotated(member.file):
             recording = replace(recording, annotations=self._collection.read(member.file).annotations)
         detected = self._run.segmenter == self._shown.segmenter
-        peaks = screened.prepared.peaks if screened.prepared and detected else None
+        peaks = screened.examples.landmarks if screened.examples and detected else None
         classes = CLASSES if member.file else self._run.dataset.classes()
         drawing = _draw(recording, peaks, self._shown, classes)
         intervals = np.diff(drawing.peaks) / recording.rate

@@ -4,13 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ecgfed_core import Catalog, EcgfedError, Observer, RunConfig, check_installed, write_csv
-from ecgfed_core.config.combinations import unmet_needs
-from ecgfed_core.config.registry import Registry
-from ecgfed_core.config.runfile import resolve
-from ecgfed_core.config.tables import override
-from ecgfed_core.config.validation import assemble
-from ecgfed_core.data.screening import contradiction
+from ecgfed_core import Catalog, EcgfedError, Observer, RunConfig, RunFile, check_installed, write_csv
 from ecgfed_plugins.commands.inspect.collection import Collection
 from ecgfed_plugins.commands.inspect.findings import Examiner, Row
 from ecgfed_plugins.commands.inspect.output import PEAKS, Output
@@ -34,14 +28,16 @@ def inspect(
 
     `observer` is told why a run could not start on them, if it could not.
     """
-    catalog, observer = Catalog(plugins), observer or Observer()
-    config, output = _configure(overrides or {}, catalog), Output(Path(out).expanduser())
+    observer, overrides = observer or Observer(), overrides or {}
+    _check_settable(overrides)
+    file, output = RunFile.find({}, Catalog(plugins)), Output(Path(out).expanduser())
+    config = _detecting(file, overrides)
     output.check_replaceable()
     collection = Collection(
-        Path(path).expanduser(), read_options or ReadOptions(), catalog, skip=output.folder / PEAKS
+        Path(path).expanduser(), read_options or ReadOptions(), file, skip=output.folder / PEAKS
     )
     config = config.model_copy(update={"leads": config.leads or list(collection.default_leads())})
-    run = _as_run(config, collection, overrides or {}, catalog)
+    run = _as_run(config, collection, overrides, file)
     examiner, names, rows = Examiner(collection, run, config), collection.members, list[Row]()
 
     def peaks() -> Iterator[tuple[object, object]]:
@@ -56,7 +52,7 @@ def inspect(
 
     output.clear()
     write_csv(output.folder / PEAKS, peaks())
-    problems = [*collection.problems, contradiction(note for row in rows for note in row.notes)]
+    problems = [*collection.problems, examiner.contradiction(rows)]
     if collection.dataset and not collection.problems:
         problems += collection.dataset.problems(run)
     notes = [f"A run could not start on this as it is. {problem}" for problem in problems if problem]
@@ -67,28 +63,30 @@ def inspect(
 
 
 def _as_run(
-    config: RunConfig, collection: Collection, overrides: Mapping[str, Any], catalog: Catalog
+    config: RunConfig, collection: Collection, overrides: Mapping[str, Any], defaults: RunFile
 ) -> RunConfig:
     """With the dataset, and with the default segmenter where a run would use that and no detector."""
     if not collection.dataset:
         return config
-    run = config.model_copy(update={"dataset": collection.dataset})
-    default = assemble(resolve({}, catalog)[0], catalog, "inspect").segmenter
-    chosen = any(key.partition(".")[0] == "segmenter" for key in overrides)
-    if chosen or any(unmet_needs(default, [collection.dataset])):
+    run = config.model_copy(update={"dataset": collection.dataset}).settled()
+    if any(key.partition(".")[0] == "segmenter" for key in overrides):
         return run
-    return run.model_copy(update={"segmenter": default})
+    default = defaults.changed(overrides=overrides).assemble().segmenter
+    return run if run.unmet_needs(default) else run.model_copy(update={"segmenter": default})
 
 
-def _configure(overrides: Mapping[str, Any], catalog: Catalog) -> RunConfig:
-    table, _ = resolve({"segmenter": Registry.load().detector}, catalog)
-    for key, value in overrides.items():
+def _detecting(defaults: RunFile, overrides: Mapping[str, Any]) -> RunConfig:
+    """The page shows a detector's beats, even where a run would take annotated ones."""
+    detector = defaults.registry.fallbacks["segmenter"]
+    config = defaults.under({"segmenter": detector}).changed(overrides=overrides).assemble()
+    check_installed([config.filter, config.segmenter, config.task])
+    return config
+
+
+def _check_settable(overrides: Mapping[str, Any]) -> None:
+    for key in overrides:
         if key.partition(".")[0] not in SETTABLE:
             raise EcgfedError(
                 f"--set {key}: inspect takes only {', '.join(SETTABLE)}. "
                 "Describe the files with --rate, --units and --leads."
             )
-        table = override(table, key, value)
-    config = assemble(table, catalog, "inspect")
-    check_installed([config.filter, config.segmenter])
-    return config

@@ -1,12 +1,11 @@
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ecgfed_core import EcgfedError, FinishedRun, showing_progress, terminal
-from ecgfed_plugins.shared.files import check_replaceable
 from ecgfed_plugins.shared.notice import NOTICE
 from ecgfed_plugins.shared.read_flags import Leads, Rate, StandIn, Units, read_options_from
 
@@ -29,43 +28,55 @@ def predict(
 ) -> None:
     """Label new recordings with a run's model."""
     from ecgfed_core import load_model
-    from ecgfed_plugins.commands.predict import prediction
-    from ecgfed_plugins.commands.predict.prediction import Labelled, Unusable
+    from ecgfed_plugins.commands.predict import prediction, writing
+    from ecgfed_plugins.commands.predict.prediction import Labelled
+    from ecgfed_plugins.commands.predict.reading import Unusable
 
     read_options = read_options_from(rate, units, leads)
-    check_replaceable(out, ",".join(prediction.COLUMNS).encode(), "a table of predictions")
+    writing.check_table_replaceable(out)
     model = load_model(run)
-    classes = model.shape.classes
+    targets, unit = model.config.task.targets, model.shape.unit
     if annotations:
-        prediction.check_annotatable(model)
-    labels, methods, unusable = Counter[str](), Counter[str](), list[Unusable]()
+        writing.check_annotatable(model)
+    labels, methods, unusable, answered = Counter[str](), Counter[str](), list[Unusable](), 0
 
     def watched(answers: Iterable[Labelled | Unusable]) -> Iterator[Labelled | Unusable]:
+        nonlocal answered
         for answer in answers:
             if isinstance(answer, Unusable):
                 unusable.append(answer)
             else:
-                labels.update(classes[label] for label in answer.probabilities.argmax(1))
-                found = f"Beats found by {answer.detector} on {' '.join(answer.detector_leads)}"
-                methods.update([f"{found}, labelled from {' '.join(answer.leads)}", *answer.notes])
+                answered += len(answer.answers)
+                if targets == "class":
+                    labels.update(answer.answers)
+                elif targets == "labels":
+                    labels.update(name for called in answer.answers for name in str(called).split(";"))
+                methods.update(filter(None, [_method(answer.facts), *answer.notes]))
                 if annotations:
-                    prediction.write_annotations(annotations, answer, classes)
+                    writing.write_annotations(annotations, answer)
             yield answer
 
     with showing_progress() as observer:
         answers = prediction.predict(
             model, paths, read_options=read_options, lead=lead, skip=out, observer=observer
         )
-        prediction.write_table(out, watched(answers), classes)
+        writing.write_table(out, watched(answers), model)
     console = terminal()
     for method, count in methods.most_common(SHOWN):
         console.print(f"{method}: {count} record(s)")
     for answer in unusable[:SHOWN]:
-        console.print(f"No label for {answer.record}: {answer.reason}", style="yellow")
-    if not labels:
+        console.print(f"No answer for {answer.record}: {answer.reason}", style="yellow")
+    if not answered:
         raise EcgfedError(f"No recording could be labelled. {out} gives each one's reason.")
-    counts = ", ".join(f"{name} {labels[name]:,}" for name in classes)
-    console.print(f"Labels by {model.shape.unit}: {counts}; {len(unusable)} record(s) unusable", style="bold")
+    counts = ", ".join(f"{name} {labels[name]:,}" for name in model.shape.classes)
+    summary = f"Labels by {unit}: {counts}" if labels else f"Answers for {answered:,} {unit}(s)"
+    console.print(f"{summary}; {len(unusable)} record(s) unusable", style="bold")
     origin = " The model was trained on simulated ECGs." if model.config.dataset.is_simulated() else ""
     console.print(f"{NOTICE}.{origin}", style="yellow")
     console.print(str(out))
+
+
+def _method(facts: Mapping[str, str]) -> str | None:
+    if facts.keys() >= {"detector", "detector_leads", "leads"}:
+        return "Beats found by {detector} on {detector_leads}, labelled from {leads}".format_map(facts)
+    return f"Read from {facts['leads']}" if "leads" in facts else None

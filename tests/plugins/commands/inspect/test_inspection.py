@@ -12,7 +12,7 @@ from ecgfed_core.data.pipeline import load_cohort
 from ecgfed_core.data.recording import Annotations, Source
 from ecgfed_core.observer import Observer
 from ecgfed_core.testing.samples import sample_recording
-from ecgfed_plugins.commands.inspect import inspect
+from ecgfed_plugins import inspect
 from ecgfed_plugins.dataset.formats import ReadOptions
 from ecgfed_plugins.shared.signal.prepare import resample
 from tests.support import hooks_for
