@@ -172,8 +172,8 @@ def test_what_would_stop_a_run_is_said(save, listener):
     save("data/a;b/3.csv", sample_recording(1))
     inspect("data", "out", observer=listener)
     twins, lists = listener.notes
-    assert "in two classes: a/1 and b/2." in twins and "several labels in one: 'a;b'" in lists
-    assert "in two classes: a/1 and b/2." in Path("out/index.html").read_text(encoding="utf-8")
+    assert "has two labels: a/1 and b/2." in twins and "several labels in one: 'a;b'" in lists
+    assert "has two labels: a/1 and b/2." in Path("out/index.html").read_text(encoding="utf-8")
 
 
 def test_annotated_records_are_kept_as_a_run_keeps_them(save):
