@@ -25,6 +25,7 @@ from ecgfed_plugins.commands.predict.command import predict
 from ecgfed_plugins.commands.report.command import report, report_when_finished
 from ecgfed_plugins.commands.sweep.command import sweep
 from ecgfed_plugins.dataset.brugada_huca import BrugadaHuca
+from ecgfed_plugins.dataset.challenge2021 import Challenge2021
 from ecgfed_plugins.dataset.cinc import Cinc
 from ecgfed_plugins.dataset.folder import Folder
 from ecgfed_plugins.dataset.mitdb import Mitdb
@@ -87,7 +88,7 @@ def register_tasks(register: Register) -> None:
 @hookimpl
 def register_datasets(register: Register) -> None:
     # `--data PATH` goes to the first that recognises it, and `folder` recognises nearly anything.
-    _each(register, Simulated, Mitdb, BrugadaHuca, Ptbxl, Cinc, Folder, Remote)
+    _each(register, Simulated, Mitdb, BrugadaHuca, Ptbxl, Challenge2021, Cinc, Folder, Remote)
 
 
 @hookimpl

@@ -1,9 +1,10 @@
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ecgfed_core import Observer
-from ecgfed_plugins.dataset.diagnoses import DiagnosisDataset, IndexRow
+from ecgfed_plugins.dataset.diagnoses import DiagnosisDataset, IndexRow, other_columns
 
 INDEX = "metadata.csv"
 COLUMNS = ("patient_id", "brugada")
@@ -14,6 +15,7 @@ class BrugadaHuca(DiagnosisDataset):
 
     name = "brugada_huca"
     project, version = "brugada-huca", "1.0.0"
+    has_findings = False
 
     @classmethod
     def options_for(cls, path: Path) -> dict[str, Any] | None:
@@ -29,7 +31,8 @@ class BrugadaHuca(DiagnosisDataset):
         for row in self._rows(INDEX, COLUMNS, observer):
             patient, grade = row["patient_id"], row["brugada"].strip()
             files = tuple(f"files/{patient}/{patient}{suffix}" for suffix in (".hea", ".dat"))
+            entry = IndexRow(patient, patient, files=files, fields=other_columns(row, COLUMNS))
             if grade.isdecimal():  # 1 is confirmed and 2 atypical; the publishers count both.
-                yield IndexRow(patient, patient, files=files, labels=(int(int(grade) > 0),))
+                yield replace(entry, labels=(int(int(grade) > 0),))
             else:
-                yield IndexRow(patient, patient, files=files, fault="no diagnosis")
+                yield self._undiagnosed(entry)

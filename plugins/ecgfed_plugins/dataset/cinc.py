@@ -2,14 +2,23 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
 from ecgfed_core import EcgfedError, Observer
 from ecgfed_plugins.dataset.diagnoses import Diagnoses, DiagnosisDataset, IndexRow, classes_with
-from ecgfed_plugins.dataset.formats.files import READABLE, TEXT, find_recordings, header_lines, walk
+from ecgfed_plugins.dataset.formats.files import (
+    READABLE,
+    TEXT,
+    file_names,
+    find_recordings,
+    header_lines,
+    header_text,
+    open_text,
+    walk,
+)
 from ecgfed_plugins.dataset.layouts.folders import may_be_an_ecg
 from ecgfed_plugins.dataset.layouts.manifest import has_manifest
 from ecgfed_plugins.dataset.patients import OneRecordPerPatient
@@ -44,7 +53,7 @@ class Cinc(DiagnosisDataset):
         if has_manifest(path):
             return None
         headers = (header for layout in LAYOUTS for header in islice(path.glob(f"{layout}/[!.]*.hea"), 5))
-        if any(DX_LINE.search(_text(header)) for header in headers) and _mostly_diagnosed(path):
+        if any(map(is_diagnosed, headers)) and mostly_diagnosed(path):
             return {"path": str(path)}
         return None
 
@@ -60,14 +69,14 @@ class Cinc(DiagnosisDataset):
 
     def _index(self, observer: Observer) -> Iterator[IndexRow]:
         copy, headers = self._copy(), self._headers(observer)
-        stems = Counter(PurePosixPath(header).stem for header in headers)
+        stems = Counter(map(_stem, headers))
         # Diagnoses are in the headers alone, so a capped run fetches growing batches until it is full.
         start, size = 0, FIRST_HEADERS if self.per_class else len(headers)
         while batch := headers[start : start + size]:
             copy.download(batch, observer)
-            copy.digests([header for header in batch if (copy.folder / header).is_file()])
+            copy.verify(batch)
             for header in batch:
-                stem = PurePosixPath(header).stem
+                stem = _stem(header)
                 name = stem if stems[stem] == 1 else header.removesuffix(".hea")
                 yield self._entry(name, header, copy.folder / header)
             start, size = start + size, 2 * size
@@ -91,33 +100,39 @@ class Cinc(DiagnosisDataset):
     def _entry(self, name: str, header: str, path: Path) -> IndexRow:
         if not path.is_file():
             return IndexRow(name, name, files=(header,), fault="missing header")
-        lines = header_lines(path)
+        lines = header_lines(text := header_text(path))
         if len(lines) < 2 or lines[0][1:2] != [str(len(lines) - 1)]:
             return IndexRow(name, name, files=(header,), fault="broken header")
-        codes = set(re.findall(r"\d+", " ".join(DX_LINE.findall(_text(path)))))
-        if not codes:
+        stated = DX_LINE.findall(text[:LONGEST_HEADER])
+        codes = set(re.findall(r"\d+", " ".join(stated)))
+        if not codes and self.targets == "class":
             return IndexRow(name, name, files=(header,), fault="no diagnosis")
         counted = codes if len(codes) == 1 else codes - set(self.alone)
-        signals = sorted(
-            {str(PurePosixPath(header).parent / PurePosixPath(fields[0]).name) for fields in lines[1:]}
-        )
-        return IndexRow(name, name, files=(header, *signals), labels=classes_with(counted, self.diagnoses))
+        folder = header[: header.rfind("/") + 1]
+        files = (header, *sorted(folder + signal for signal in file_names(lines)))
+        entry = IndexRow(name, name, files=files, labels=classes_with(counted, self.diagnoses))
+        # An empty list says that there is no diagnosis. "Unknown", or no list, says nothing.
+        return entry if codes or (stated and not "".join(stated).strip()) else self._undiagnosed(entry)
 
 
-def _mostly_diagnosed(folder: Path) -> bool:
+def _stem(header: str) -> str:
+    return header.rpartition("/")[2].removesuffix(".hea")
+
+
+def mostly_diagnosed(folder: Path) -> bool:
     """A few such records among others do not make a folder a database."""
-    files = sorted(file for file in walk(folder) if file.suffix.lower() in READABLE)
+    files = sorted((file for file in walk(folder) if file.suffix.lower() in READABLE), key=str)
     sample = [
         file
         for file in files[:: 1 + len(files) // FILES_SAMPLED]
         if file.suffix.lower() not in TEXT or may_be_an_ecg(file)
     ]
-    return 2 * sum(bool(DX_LINE.search(_text(file))) for file in sample) > len(sample)
+    return 2 * sum(map(is_diagnosed, sample)) > len(sample)
 
 
-def _text(header: Path) -> str:
+def is_diagnosed(header: Path) -> bool:
     try:
-        with header.open(encoding="utf-8-sig", errors="replace") as file:
-            return file.read(LONGEST_HEADER)
+        with open_text(header) as file:
+            return bool(DX_LINE.search(file.read(LONGEST_HEADER)))
     except OSError:
-        return ""
+        return False

@@ -61,12 +61,14 @@ class Project:
             stop.set()  # After a failure or Ctrl-C, the other files' retries are not waited for.
             pool.shutdown(cancel_futures=True)
 
-    def digests(self, names: Sequence[str]) -> dict[str, str]:
+    def digests(self, names: Sequence[str], skip_missing: bool = False) -> dict[str, str]:
         """Each file's SHA-256, which must be the publisher's wherever the folder lists one."""
         checksums, digests = self._checksums(), {}
         for name in names:
             path = self.folder / name
-            if not path.exists():
+            if skip_missing and not path.is_file():
+                continue
+            if not skip_missing and not path.exists():
                 raise EcgfedError(f"{path} is missing. Add it, or select only the records that are there.")
             digests[name] = file_digest(path)
             if checksums.get(name, digests[name]) != digests[name]:
@@ -75,6 +77,11 @@ class Project:
                     f"if you changed it on purpose, delete {CHECKSUMS} there."
                 )
         return digests
+
+    def verify(self, names: Sequence[str]) -> None:
+        """Hold those of the files that are there to the publisher's checksums, if the folder has any."""
+        if (self.folder / CHECKSUMS).exists():
+            self.digests(names, skip_missing=True)
 
     def _checksums(self) -> dict[str, str]:
         path = self.folder / CHECKSUMS

@@ -176,7 +176,7 @@ def test_paths_that_give_no_labels(tmp_path):
     assert Folder.options_for(tmp_path) is None
     for path in (write(tmp_path, "a.csv", "b.csv"), tmp_path / "a.csv"):
         with pytest.raises(EcgfedError, match="class/patient/ folders"):
-            Folder.options_for(path)
+            load_config({}, data=path)
 
 
 def test_a_lone_class_must_be_known_to_the_run(tmp_path):

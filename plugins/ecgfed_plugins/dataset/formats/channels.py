@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 
 from ecgfed_core import UnusableRecordError
 from ecgfed_core.contracts import STANDARD_LEADS, lead_name
@@ -22,6 +23,7 @@ NEGATED = "-"
 MAX_LABEL = 100
 
 
+@lru_cache(maxsize=256)
 def split_label(label: str) -> tuple[str, str]:
     """The name and unit in a label such as "ECG Lead II (mV)". A negated lead's name starts with "-"."""
     label = unicodedata.normalize("NFKC", label[:MAX_LABEL]).strip(" \t'\"#")

@@ -1,14 +1,20 @@
 """EDF and continuous EDF+."""
 
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ecgfed_core import UnusableRecordError
 from ecgfed_plugins.dataset.formats.channels import ecg_channels, split_label
+from ecgfed_plugins.dataset.formats.fields import age
 from ecgfed_plugins.dataset.formats.limits import BLOCK_VALUES, MAX_CHANNELS, check_limit, check_size
 from ecgfed_plugins.dataset.formats.stored import Stored, failing_as
 from ecgfed_plugins.dataset.formats.units import scale_of
+
+if TYPE_CHECKING:
+    from edfio import Edf
 
 
 def read_edf(path: Path, limit: int | None) -> Stored:
@@ -36,4 +42,15 @@ def read_edf(path: Path, limit: int | None) -> Stored:
             else None
             for channel in channels
         ]
-    return Stored(signal, rate, [split_label(channel.label)[0] for channel in channels], scales)
+    names = [split_label(channel.label)[0] for channel in channels]
+    return Stored(signal, rate, names, scales, fields=_fields(edf))
+
+
+def _fields(edf: "Edf") -> dict[str, str]:
+    """As EDF+ states them. Plain EDF may have any text there, and a date may be withheld."""
+    fields = {"sex": edf.patient.sex} if edf.patient.sex in ("F", "M") else {}
+    with suppress(ValueError, IndexError, OverflowError):
+        born, recorded = edf.patient.birthdate, edf.recording.startdate
+        before_birthday = (recorded.month, recorded.day) < (born.month, born.day)
+        fields["age"] = age(str(recorded.year - born.year - before_birthday))
+    return fields

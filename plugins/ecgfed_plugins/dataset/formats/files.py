@@ -11,6 +11,8 @@ from typing import TextIO
 from ecgfed_core import EcgfedError, file_digest
 from ecgfed_plugins.dataset.formats.limits import MAX_FILE_BYTES, MAX_HEADER_BYTES
 
+Lines = list[list[str]]
+
 TEXT = (".csv", ".tsv", ".txt", ".tab", ".asc")
 READABLE = (".hea", ".edf", *TEXT)
 # These may well hold an ECG, so they are found, to be listed as left out rather than vanish.
@@ -40,20 +42,22 @@ def fingerprint(path: Path) -> str:
 
 def main_file(path: Path) -> Path:
     """The header, for a WFDB record's stem or signal file; else the path itself."""
+    if path.suffix.lower() in READABLE:
+        return path
     stem = path.with_suffix("") if path.suffix in (".dat", ".mat", ".atr") else path
     header = Path(f"{stem}.hea")
-    return header if path.suffix.lower() not in READABLE and os.path.isfile(header) else path  # noqa: PTH113
+    return header if os.path.isfile(header) else path  # noqa: PTH113
 
 
 def is_annotated(path: Path) -> bool:
     return path.suffix == ".hea" and path.with_suffix(".atr").is_file()
 
 
-def parts(path: Path) -> list[Path]:
-    """The files of a recording, the given one first."""
+def parts(path: Path, lines: Lines | None = None) -> list[Path]:
+    """The files of a recording, the given one first. `lines` are those of its header, if they are at hand."""
     if path.suffix != ".hea":
         return [path]
-    named = _named_in(path)
+    named = _named_in(path, lines)
     segments = [part for header in named if header.suffix == ".hea" for part in _named_in(header)]
     return [path, *named, *segments, path.with_suffix(".atr")]
 
@@ -62,20 +66,27 @@ def open_text(path: Path) -> TextIO:
     return path.open(encoding="utf-8-sig", errors="replace")
 
 
-def header_lines(header: Path) -> list[list[str]]:
-    """The fields on each line of a WFDB header. Quicker than wfdb, and takes a broken one."""
+def header_text(header: Path) -> str:
     with suppress(OSError, ValueError), open_text(header) as file:
-        lines = file.read(MAX_HEADER_BYTES).splitlines()
-        return [fields for line in lines if (fields := line.split()) and not fields[0].startswith("#")]
-    return []
+        return file.read(MAX_HEADER_BYTES)
+    return ""
 
 
-def _named_in(header: Path) -> list[Path]:
-    lines = header_lines(header)
+def header_lines(header: Path | str) -> Lines:
+    """The fields on each line of a WFDB header, or of its text. Quicker than wfdb, and takes a broken one."""
+    lines = (header if isinstance(header, str) else header_text(header)).splitlines()
+    return [fields for line in lines if (fields := line.split()) and not fields[0].startswith("#")]
+
+
+def file_names(lines: Lines) -> list[str]:
+    """The signal files or segments that a header names, each once and without any folder."""
+    return list(dict.fromkeys(Path(name).name for name in dict.fromkeys(line[0] for line in lines[1:])))
+
+
+def _named_in(header: Path, lines: Lines | None = None) -> list[Path]:
+    lines = lines or header_lines(header)
     suffix = ".hea" if lines and "/" in lines[0][0] else ""
-    return [
-        header.parent / (name + suffix) for name in dict.fromkeys(Path(line[0]).name for line in lines[1:])
-    ]
+    return [header.parent / (name + suffix) for name in file_names(lines)]
 
 
 def _digest(path: Path) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from ecgfed_core import UnusableRecordError
 from ecgfed_core.contracts import Recording
 from ecgfed_plugins.dataset.formats.edf import read_edf
-from ecgfed_plugins.dataset.formats.files import UNREADABLE, main_file, parts
+from ecgfed_plugins.dataset.formats.files import UNREADABLE, header_lines, main_file, parts
 from ecgfed_plugins.dataset.formats.limits import MAX_FILE_BYTES, MAX_RATE, MIN_RATE, check_limit, check_size
 from ecgfed_plugins.dataset.formats.naming import name_leads
 from ecgfed_plugins.dataset.formats.read_options import NeedsOptionError, ReadOptions
@@ -34,7 +34,8 @@ def read_recording(
         rate = _rate(path, stored.rate, read_options.rate)
         check_size(len(stored.signal), stored.signal.shape[1], rate)
         signal = to_millivolts(path, stored, rate, read_options.units)
-        return Recording(signal, rate, name_leads(path, stored, read_options.leads), stored.annotations)
+        leads = name_leads(path, stored, read_options.leads)
+        return Recording(signal, rate, leads, stored.annotations, fields=stored.fields)
 
 
 def _read(path: Path, limit: int | None) -> Stored:
@@ -51,9 +52,13 @@ def _read(path: Path, limit: int | None) -> Stored:
                 else "export it as CSV or EDF"
             )
             raise UnusableRecordError("unsupported format", advice)
-        for part in filter(os.path.isfile, parts(path)):
+        lines = header_lines(path) if suffix == ".hea" else []
+        files = list(filter(os.path.isfile, parts(path, lines)))
+        for part in files:
             check_limit(part.stat().st_size, MAX_FILE_BYTES, "bytes")
-        return {".hea": read_wfdb, ".edf": read_edf}.get(suffix, read_text)(path, limit)
+        if suffix == ".hea":
+            return read_wfdb(path, lines, files, limit)
+        return read_edf(path, limit) if suffix == ".edf" else read_text(path, limit)
     except OSError as error:
         raise UnusableRecordError("unreadable file", error.strerror or "") from None
     except MemoryError:

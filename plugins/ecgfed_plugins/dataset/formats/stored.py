@@ -1,9 +1,9 @@
 """What each format's reader returns, and how it fails."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ecgfed_core import EcgfedError, UnusableRecordError
 from ecgfed_core.contracts import Annotations, Floats
@@ -21,6 +21,7 @@ class Stored:
     names: Sequence[str]
     scales: Sequence[float | None]
     annotations: Annotations | None = None
+    fields: Mapping[str, str] = field(default_factory=dict)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from ecgfed_core import EcgfedError
 from ecgfed_core.contracts import Floats
+from ecgfed_plugins.dataset.formats.limits import BLOCK_VALUES
 from ecgfed_plugins.dataset.formats.read_options import NeedsOptionError
 from ecgfed_plugins.dataset.formats.stored import Stored
 
@@ -38,8 +39,8 @@ def to_millivolts(path: Path, stored: Stored, rate: float, units: str | float | 
     scales = np.array([scale or given or np.nan for scale in stored.scales])
     if np.isnan(scales).any():
         raise NeedsOptionError(path, "units", "does not state its unit")
-    for lead in stored.signal:
-        lead[np.isinf(lead)] = np.nan
+    for part in stored.signal if stored.signal.size > BLOCK_VALUES else [stored.signal]:
+        part[np.isinf(part)] = np.nan
     swings = _swings(stored.signal, rate)
     if given and not _plausible(_typical(swings, scales)):
         scales[:] = given

@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ecgfed_plugins.dataset.formats.files import header_lines, parts
+from ecgfed_plugins.dataset.formats.files import Lines, parts
 
 
 @contextmanager
-def readable_header(path: Path) -> Iterator[Path]:
+def readable_header(path: Path, lines: Lines) -> Iterator[Path]:
     """The header itself, or a mended copy among links to the record's other files: wfdb takes only a path."""
-    lines = header_lines(path)
     if not lines or (mended := _mend_record_line(lines[0])) == lines[0]:
         yield path
         return

@@ -1,6 +1,10 @@
 """WFDB records: a header, its signal files, and beat annotations if there are any."""
 
+import re
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +12,8 @@ from ecgfed_core import UnusableRecordError
 from ecgfed_core.contracts import Annotations, Floats
 from ecgfed_plugins.dataset.aami import beat_annotations
 from ecgfed_plugins.dataset.formats.channels import ecg_channels, split_label
-from ecgfed_plugins.dataset.formats.files import header_lines, parts
+from ecgfed_plugins.dataset.formats.fields import comment_fields
+from ecgfed_plugins.dataset.formats.files import Lines, header_lines
 from ecgfed_plugins.dataset.formats.limits import (
     BLOCK_VALUES,
     MAX_CHANNELS,
@@ -23,15 +28,50 @@ from ecgfed_plugins.dataset.formats.wfdb_header import readable_header
 
 # What wfdb divides by where a header gives no gain.
 ASSUMED_GAIN = 200
+# A signal format with one sample in each frame, and no skew.
+_PLAIN_FORMAT = re.compile(r"\d+(x1)?(\+\d+)?")
 
 
-def read_wfdb(path: Path, limit: int | None) -> Stored:
-    _check_headers(path)
-    with readable_header(path) as header:
-        return _read(header, limit)
+def read_wfdb(path: Path, lines: Lines, files: list[Path], limit: int | None) -> Stored:
+    """`lines` are the header's, and `files` those of the record that exist."""
+    for header in (file for file in files if file.suffix.lower() == ".hea"):
+        _check_header(header, lines if header == path else header_lines(header))
+    with readable_header(path, lines) as header:
+        if not any(file.suffix == ".atr" for file in files) and _is_short_and_plain(lines, limit):
+            # Whatever is wrong with it, the careful way says what.
+            with suppress(UnusableRecordError):
+                return _read_at_once(header)
+        return _read(header, lines, limit)
 
 
-def _read(path: Path, limit: int | None) -> Stored:
+def _is_short_and_plain(lines: Lines, limit: int | None) -> bool:
+    """One segment of a stated length, which is within every limit without wfdb's help."""
+    record, *signals = lines or [[]]
+    if len(record) < 4 or "/" in record[0] or not record[3].isdecimal() or record[1] != str(len(signals)):
+        return False
+    frames = int(record[3])
+    return (
+        0 < len(signals) <= MAX_CHANNELS
+        and 0 < frames <= min(limit or frames, BLOCK_VALUES // len(signals))
+        and all(map(_PLAIN_FORMAT.fullmatch, {"".join(signal[1:2]) for signal in signals}))
+    )
+
+
+def _read_at_once(path: Path) -> Stored:
+    """wfdb parses the header in each call, which for ten seconds of ECG costs more than the signal does."""
+    import wfdb
+
+    with failing_as("broken record"):
+        data = wfdb.read_record(path, layout="uniform", resolution=32)
+    channels = data.metadata.signals
+    names = [split_label(channel.name or "")[0] for channel in channels]
+    chosen = ecg_channels(names)
+    signal = np.ascontiguousarray(data.signals.values.T[chosen])
+    stored = _stored(signal, float(data.metadata.fs), [channels[index] for index in chosen])
+    return replace(stored, fields=comment_fields(data.metadata.comments))
+
+
+def _read(path: Path, lines: Lines, limit: int | None) -> Stored:
     import wfdb
 
     with failing_as("broken header"):
@@ -39,7 +79,7 @@ def _read(path: Path, limit: int | None) -> Stored:
         segmented = isinstance(header, wfdb.MultiSegmentHeader)
         channels = (wfdb.read_multi_segment_headers(path).signal_header if segmented else header).signals
         # wfdb assumes 250 Hz for a record line that ends before the rate.
-        frame_rate = header.fs if len(header_lines(path)[0]) > 2 else None
+        frame_rate = header.fs if len(lines[0]) > 2 else None
     check_limit(len(channels), MAX_CHANNELS, "channels")
     frame = sum(channel.samples_per_frame or 1 for channel in channels)
     check_limit(frame, BLOCK_VALUES, "samples in a frame")
@@ -70,23 +110,25 @@ def _read(path: Path, limit: int | None) -> Stored:
                 signal[:, start * per_frame : stop * per_frame] = block(start, stop)
         else:  # wfdb reads parts only of a record whose length is stated.
             signal = np.array(block(0, None), np.float32)
-    for lead, index in zip(signal, chosen, strict=True):
-        if not channels[index].adc_gain:
-            lead *= ASSUMED_GAIN
-    scales = [scale_of(channels[index].units) if channels[index].adc_gain else None for index in chosen]
     beats = None if limit else _beats(path.with_suffix(".atr"), header.fs, per_frame, signal.shape[1])
-    return Stored(signal, rate, [names[index] for index in chosen], scales, beats)
+    stored = _stored(signal, rate, [channels[index] for index in chosen])
+    return replace(stored, annotations=beats, fields=comment_fields(header.comments or ()))
 
 
-def _check_headers(path: Path) -> None:
-    """The record's own, and those of its segments."""
-    for header in (part for part in parts(path) if part.suffix.lower() == ".hea" and part.is_file()):
-        check_limit(header.stat().st_size, MAX_HEADER_BYTES, "bytes of header")
-        if any(len(" ".join(fields)) > MAX_HEADER_LINE for fields in header_lines(header)):
-            raise UnusableRecordError(
-                "broken header",
-                f"a line of {header.name} has over {MAX_HEADER_LINE:,} characters. Shorten it",
-            )
+def _stored(signal: Floats, rate: float | None, channels: list[Any]) -> Stored:
+    for lead, channel in zip(signal, channels, strict=True):
+        if not channel.adc_gain:
+            lead *= ASSUMED_GAIN
+    scales = [scale_of(channel.units) if channel.adc_gain else None for channel in channels]
+    return Stored(signal, rate, [split_label(channel.name or "")[0] for channel in channels], scales)
+
+
+def _check_header(header: Path, lines: Lines) -> None:
+    check_limit(header.stat().st_size, MAX_HEADER_BYTES, "bytes of header")
+    if any(len(" ".join(fields)) > MAX_HEADER_LINE for fields in lines):
+        raise UnusableRecordError(
+            "broken header", f"a line of {header.name} has over {MAX_HEADER_LINE:,} characters. Shorten it"
+        )
 
 
 def _beats(path: Path, frame_rate: float, per_frame: int, length: int) -> Annotations | None:

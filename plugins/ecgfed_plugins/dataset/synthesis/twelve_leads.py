@@ -28,11 +28,11 @@ def draw_twelve_leads(
         shape[ST_T, VECTOR] *= -1  # An inverted T would not be read as normal.
     shape[ST_T, TIMING] *= np.cbrt(rhythm.usual_rr)
     if label == RBBB:
-        shape = _blocked(rng, shape)
+        shape = blocked(rng, shape)
     waves = repeated(rhythm.onsets, shape)
     breath = 1 + rng.uniform(0.02, 0.1) * np.sin(2 * np.pi * rhythm.breathing_hz * waves[:, PEAK, None])
     waves[:, VECTOR] *= breath * rng.normal(1, 0.03, (len(waves), 1))
-    signal = render(np.concatenate([waves, p_waves(rng, rhythm)]), _axes(rng), length, rate)
+    signal = render(np.concatenate([waves, p_waves(rng, rhythm)]), lead_axes(rng), length, rate)
 
     # The outflow tract lies just under V1 to V3, so no distant dipole describes what they see of it.
     nearness = np.zeros((len(signal), 3))
@@ -42,14 +42,14 @@ def draw_twelve_leads(
     return signal, np.rint((rhythm.onsets + shape[R_WAVE, PEAK]) * rate).astype(np.int64)
 
 
-def _axes(rng: np.random.Generator) -> Reals:
+def lead_axes(rng: np.random.Generator) -> Reals:
     """Hearts are turned, and electrodes placed, a little differently in everyone."""
     angles = np.radians(CHEST[:, 0] + rng.normal(0, 7) + rng.normal(0, 3, 6))
     gains = CHEST[:, 2:] * rng.lognormal(0, 0.1, (6, 1))
     return np.concatenate([LIMB_AXES, gains * np.stack([np.cos(angles), CHEST[:, 1], np.sin(angles)], 1)])
 
 
-def _blocked(rng: np.random.Generator, shape: Reals) -> Reals:
+def blocked(rng: np.random.Generator, shape: Reals) -> Reals:
     """The right ventricle fires late, forwards and to the right: R' in V1, a broad S in I and V6."""
     late = dipole(rng.uniform(0.25, 0.55), rng.normal(185, 15), rng.uniform(1.0, 2.0))
     shape[[POSTERIOR_S, BASAL_S], VECTOR] *= rng.uniform(0.3, 0.6)

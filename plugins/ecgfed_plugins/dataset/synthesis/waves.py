@@ -57,7 +57,7 @@ def draw_trace(rng: np.random.Generator, rhythm: Rhythm, length: int, rate: floa
         *[max(0.002, 0.6 / rate)] * 2,
         *dipole(rng.uniform(0.25, 1.5), rng.normal(60, 25), -0.5),
     ]
-    atria = _fibrillation(rng, onsets[0], onsets[-1]) if rhythm.fibrillating else p_waves(rng, rhythm)
+    atria = fibrillation(rng, onsets[0], onsets[-1]) if rhythm.fibrillating else p_waves(rng, rhythm)
     waves = np.concatenate(
         [complexes.reshape(-1, 6), atria, repeated(onsets[labels == Q], np.array([spike]))]
     )
@@ -129,12 +129,12 @@ def _wide(rng: np.random.Generator, axis: float, width: float, front: int, size:
     return waves
 
 
-def p_waves(rng: np.random.Generator, rhythm: Rhythm) -> Reals:
+def p_waves(rng: np.random.Generator, rhythm: Rhythm, pr: float | None = None) -> Reals:
     def p_wave(pr: float, size: float, axis: float) -> Reals:
         right, left = dipole(size, axis + 15, 0.6), dipole(0.8 * size, axis - 20, -0.3)
         return np.array([[0.036 - pr, 0.016, 0.018, *right], [0.068 - pr, 0.017, 0.015, *left]])
 
-    pr = rng.triangular(0.125, 0.155, 0.22)
+    pr = pr or rng.triangular(0.125, 0.155, 0.22)
     sinus = p_wave(pr, rng.uniform(0.07, 0.16), rng.normal(55, 12))
     ectopic = p_wave(pr * rng.uniform(0.75, 1.05), rng.uniform(0.02, 0.12), rng.uniform(-130, 60))
     # The sinus node keeps its time through a V, so that beat's P is buried after the QRS onset.
@@ -147,7 +147,7 @@ def p_waves(rng: np.random.Generator, rhythm: Rhythm) -> Reals:
     return waves
 
 
-def _fibrillation(rng: np.random.Generator, start: float, end: float) -> Reals:
+def fibrillation(rng: np.random.Generator, start: float, end: float) -> Reals:
     times = np.arange(start, end, rng.uniform(0.13, 0.19))
     wave = np.array([[0, 0.035, 0.022, *dipole(rng.uniform(0.03, 0.08), 80, 1.4)]])
     waves = repeated(times + rng.normal(0, 0.025, len(times)), wave)

@@ -1,0 +1,48 @@
+"""The labels that a site of a layout declares it never recorded, held against those that it has."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+
+from ecgfed_plugins.dataset.layouts import Layout
+from ecgfed_plugins.dataset.targets import Unrecorded, declared_at, unknown_labels, unknown_sites
+
+
+def declaration_problems(layout: Layout, unrecorded: Unrecorded, labels: Collection[str]) -> Iterator[str]:
+    """`labels` are the run's too, since a site that never recorded one cannot name it in its manifest."""
+    stated = _stated(layout)
+    yield from unknown_sites(unrecorded, sorted(set(stated) - {""}))
+    for problem in unknown_labels(unrecorded, labels):
+        yield f"{problem} If it is spelt rightly, list it in the run's `classes`."
+    for site, own in stated.items():
+        for name in declared_at(unrecorded, site) or ():
+            if True in own[name.casefold()]:
+                yield (
+                    f"unrecorded: {site or 'the data'} has records with '{name}'. "
+                    "Take it out of `unrecorded`, or out of those records."
+                )
+
+
+def undeclared_notes(layout: Layout, unrecorded: Unrecorded) -> Iterator[str]:
+    """Only told, and never acted on: one patient's label must not change the others' targets."""
+    for site, own in _stated(layout).items():
+        lacking = [
+            name
+            for name in layout.labels
+            if True not in own[name.casefold()] and own[name.casefold()] != {None}
+        ]
+        if site and lacking and declared_at(unrecorded, site) is None:
+            names = ", ".join(f'"{name}"' for name in lacking)
+            yield (
+                f"{site} has no case of {', '.join(lacking)}, so all its records count as negative. "
+                f'If it never recorded that, add to the dataset: unrecorded = {{ "{site}" = [{names}] }}.'
+            )
+
+
+def _stated(layout: Layout) -> dict[str, defaultdict[str, set[bool | None]]]:
+    """By site and label, the values that its records have."""
+    stated: dict[str, defaultdict[str, set[bool | None]]] = {}
+    for entry in layout.entries.values():
+        own = stated.setdefault(entry.site, defaultdict(set))
+        for name, value in (entry.findings or {}).items():
+            own[name.casefold()].add(value)
+    return stated
