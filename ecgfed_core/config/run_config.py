@@ -78,7 +78,8 @@ class RunConfig(Settings):
         if self.loss.targets != self.task.targets:
             own = self.task.defaults().get("loss")
             way_out = f"Use one for '{self.task.targets}'" + (f', such as loss = "{own}".' if own else ".")
-            yield f"{self.loss.title} is for '{self.loss.targets}' targets, unlike {self.task.title}. {way_out}"
+            kind = self.loss.targets
+            yield f"{self.loss.title} is for '{kind}' targets, unlike {self.task.title}. {way_out}"
         named, known = self.split.named, self.dataset.named_splits()
         if named is not None and named not in known:
             yield f"split.named: {self.dataset.title} has no split '{named}'. {did_you_mean(named, known)}"

@@ -115,5 +115,6 @@ class Partitioner(Plugin):
     def deal(self, counts: Integers, origins: Sequence[str], rng: np.random.Generator) -> Integers:
         """An index into `site_names` for each unit: a whole patient, or a beat under a split by beat.
 
-        `counts` has a row of the task's counts for each unit, with at least as many units as sites. No site may stay empty.
+        `counts` has a row of the task's counts for each unit, with at least as many units as sites.
+        No site may stay empty.
         """

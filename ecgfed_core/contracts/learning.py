@@ -73,7 +73,7 @@ class Model(Plugin):
 
     @abstractmethod
     def build(self, shape: Shape) -> nn.Module:
-        """A network from `inputs` to (batch, shape.outputs) values, such as logits, drawing randomness from PyTorch alone.
+        """A network from `inputs` to (batch, shape.outputs) values, with randomness from PyTorch alone.
 
         If the model offers `ATTENTION`, the network's `attention` takes the same inputs and gives
         (batch, samples) or (batch, leads, samples) weights that sum to one for each example.
@@ -99,7 +99,7 @@ class Loss(Plugin):
     def build(self, class_counts: Tensor) -> LossFunction:
         """A function from outputs and targets to one loss per example, each blind to the others.
 
-        `class_counts` is the sum of the task's counts, as the sites released them. It may hold zeros, and noise.
+        `class_counts` sums the task's counts, as the sites released them. It may hold zeros, and noise.
         """
 
     def build_at_site(self, class_counts: Tensor, own_counts: Tensor) -> LossFunction:

@@ -20,7 +20,7 @@ class Source:
     """A recording that has not been read yet.
 
     `fingerprint` must change whenever the content can, other than through the dataset's options or
-    code: cached examples are found by it. `site` is the hospital that it came from, where a dataset has several.
+    code: cached examples are found by it. `site` is the hospital that it came from, if there are several.
     """
 
     name: str

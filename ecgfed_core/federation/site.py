@@ -1,4 +1,4 @@
-"""A site: it holds examples, follows the global model, trains when asked and releases what its guard allows."""
+"""A site: it follows the global model, trains when asked and releases what its guard allows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -113,7 +113,8 @@ class Site:
         spent = guard.spent()
         if state.class_counts is None or (spent and spent.steps < instruction.steps_spent):
             raise EcgfedError(
-                f"{self.folder / SITE_STATE} is missing or older than the run. Restore the latest, or start anew."
+                f"{self.folder / SITE_STATE} is missing or older than the run. "
+                "Restore the latest, or start anew."
             )
         network = build_network(config.model, shape).to(self._hardware.device)
         buffers = find_buffers(network)

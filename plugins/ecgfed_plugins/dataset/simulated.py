@@ -7,7 +7,6 @@ from pydantic import Field
 from ecgfed_core import Observer, RunConfig, stream
 from ecgfed_core.contracts import ANNOTATIONS, STANDARD_LEADS, Capability, Dataset, Recording, Source, Unit
 from ecgfed_plugins.dataset.aami import CLASSES
-from ecgfed_plugins.dataset.targets import targets_of
 
 DIAGNOSES = ("Normal", "RBBB", "Brugada")
 # Patients take both in turn. The lengths share no factor, so every hospital gets the same mix.
@@ -51,7 +50,7 @@ class Simulated(Dataset):
 
     def settled(self, config: RunConfig) -> Self:
         chosen: dict[str, Any] = {}
-        if "task" not in self.model_fields_set and targets_of(config) != "class":
+        if "task" not in self.model_fields_set and config.task.targets != "class":
             chosen["task"] = "multilabel"
         task = chosen.get("task", self.task)
         if task == "multilabel" and "patients" not in self.model_fields_set:
@@ -59,7 +58,7 @@ class Simulated(Dataset):
         return self.model_copy(update=chosen | {"seconds": self.seconds or SECONDS[task]})
 
     def problems(self, config: RunConfig) -> Iterable[str]:
-        if self.task == "multilabel" and targets_of(config) == "class":
+        if self.task == "multilabel" and config.task.targets == "class":
             yield 'its records have several labels. Set task = "multilabel", or dataset.task = "diagnosis".'
 
     def notes(self, config: RunConfig) -> Iterable[str]:

@@ -7,18 +7,13 @@ from pydantic import Field
 
 from ecgfed_core import did_you_mean
 from ecgfed_core.contracts import Dataset
+from ecgfed_plugins.shared.fields import fields_of
 
 if TYPE_CHECKING:
     from ecgfed_core import RunConfig
 
-SIGNAL_INPUTS = ("signal", "rr", "rr_means", "pattern", "template")
-
 # Labels that no site recorded, or those of each site.
 Unrecorded = list[str] | dict[str, list[str]] | None
-
-
-def targets_of(config: "RunConfig") -> str:
-    return config.task.targets
 
 
 class TargetedDataset(Dataset):
@@ -28,8 +23,8 @@ class TargetedDataset(Dataset):
     )
 
     def settled(self, config: "RunConfig") -> Self:
-        fields = [name for name in config.model.inputs() if name not in SIGNAL_INPUTS]
-        return self.model_copy(update={"targets": targets_of(config), "input_fields": fields or None})
+        fields = fields_of(config)
+        return self.model_copy(update={"targets": config.task.targets, "input_fields": fields or None})
 
     def table(self) -> dict[str, Any]:
         """Without the default `targets`, which a stored run must not differ by."""

@@ -2,11 +2,17 @@
 
 from math import isfinite
 
-from ecgfed_core import UnusableRecordError, did_you_mean
+from ecgfed_core import RunConfig, UnusableRecordError, did_you_mean
 from ecgfed_core.contracts import Recording
 
+SIGNAL_INPUTS = ("signal", "rr", "rr_means", "pattern", "template")
 WORDS = {"f": 0.0, "female": 0.0, "m": 1.0, "male": 1.0, "no": 0.0, "false": 0.0, "yes": 1.0, "true": 1.0}
 BLANK = {"", "nan", "na", "n/a", "unknown"}
+
+
+def fields_of(config: RunConfig) -> list[str]:
+    """Those that the run's model takes: its inputs that do not come from the signal."""
+    return [name for name in config.model.inputs() if name not in SIGNAL_INPUTS]
 
 
 def field_value(recording: Recording, name: str) -> float:

@@ -6,7 +6,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from ecgfed_core import RunConfig
 
 SEVERAL_LABELS = 'To learn several for each record, set task = "multilabel".'
-A_NUMBER = 'To predict a number, put it in a column of its own and set task = { name = "regression", target = "COLUMN" }.'
+A_NUMBER = (
+    "To predict a number, put it in a column of its own and "
+    'set task = { name = "regression", target = "COLUMN" }.'
+)
 IF_CLASSES = "If these really are classes, list all of the run's in `classes`."
 
 # More numbers than this are measurements rather than grades or codes.

@@ -93,7 +93,7 @@ def _weigh(contrasts: Contrasts, patients: Integers) -> tuple[dict[str, float], 
 
 
 class Probes(NamedTuple):
-    """A site's own model can learn even noise by heart, so it is measured on strangers where there are any."""
+    """A site's own model can learn even noise by heart, so it is measured on strangers if possible."""
 
     for_global_model: Probe | None
     for_own_model: Probe | None

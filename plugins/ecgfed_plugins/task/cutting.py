@@ -11,7 +11,7 @@ from pydantic import Field
 
 from ecgfed_core import RunConfig
 from ecgfed_core.contracts import Capability, Floats, InputSpec, RecordExamples, Recording, Shape, Task, Unit
-from ecgfed_plugins.shared.fields import field_value
+from ecgfed_plugins.shared.fields import field_value, fields_of
 from ecgfed_plugins.shared.signal.prepare import Prepared, prepare
 from ecgfed_plugins.shared.signal.windows import cut_windows
 
@@ -30,7 +30,6 @@ RHYTHM_INPUTS = {
         True,
     ),
 }
-BEAT_INPUTS = (*RHYTHM_INPUTS, "template")
 
 
 class CuttingTask(Task):
@@ -112,10 +111,6 @@ class CuttingTask(Task):
             unit=unit,
             example="beat" if beats else "window",
         )
-
-
-def fields_of(config: RunConfig) -> list[str]:
-    return [name for name in config.model.inputs() if name not in ("signal", *BEAT_INPUTS)]
 
 
 def beat_examples(prepared: Prepared, config: RunConfig) -> RecordExamples:

@@ -47,10 +47,11 @@ class Multilabel(TaskOfClasses):
         return self.shape_with(config, self.classes_in(config))
 
     def problems(self, config: RunConfig) -> Iterable[str]:
+        title = config.dataset.title
         if config.dataset.unit() != "record":
-            yield f"task 'multilabel' needs labels of whole records, and {config.dataset.title} labels beats. Use other data."
+            yield f"{self.title} needs labels of records, and {title} labels beats. Use other data."
         elif not self.classes_in(config):
-            yield f"{config.dataset.title} has no labels. Check its `labels` column, or list them in `classes`."
+            yield f"{title} has no labels. Check its `labels` column, or list them in `classes`."
         else:
             yield from self.class_problems(config)
 
@@ -117,7 +118,7 @@ class Multilabel(TaskOfClasses):
         return True
 
     def tune(self, validation: Sequence[Statistics], shape: Shape) -> list[float] | None:
-        """Each label's log-odds of the best F1; 0, which is a probability of a half, where that is unknown."""
+        """Each label's log-odds of the best F1; where that is unknown, 0, a probability of a half."""
         columns = LabelTally.total(validation, shape.outputs).histograms
         best = [column.threshold_at_best_f1() for column in columns]
         return [threshold or 0.0 for threshold in best] if any(best) else None
@@ -143,7 +144,7 @@ class Multilabel(TaskOfClasses):
         }
         if untuned := [name for name, threshold in zip(shape.classes, tuned, strict=True) if not threshold]:
             found["notes"] = [
-                f"The threshold stays at 0.5 for {', '.join(untuned)}, for lack of validation cases or controls."
+                f"The threshold stays at 0.5 for {', '.join(untuned)}: no validation cases or controls."
             ]
         return found
 

@@ -19,9 +19,9 @@ from ecgfed_core.contracts import (
     Shape,
     Statistics,
 )
-from ecgfed_plugins.shared.fields import field_value
+from ecgfed_plugins.shared.fields import field_value, fields_of
 from ecgfed_plugins.shared.scores.errors import ERROR_SCORES, ErrorTally, error_intervals
-from ecgfed_plugins.task.cutting import CuttingTask, fields_of
+from ecgfed_plugins.task.cutting import CuttingTask
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -63,7 +63,7 @@ class Regression(CuttingTask):
 
     def problems(self, config: RunConfig) -> Iterable[str]:
         if self.target.casefold() in map(str.casefold, fields_of(config)):
-            yield f"{config.model.title} takes {self.target}, which it is to predict. Take it out of its inputs."
+            yield f"{config.model.title} takes {self.target}, which it is to predict. Remove that input."
 
     def target_of(self, recording: Recording, config: RunConfig) -> NDArray[Any]:
         value, (low, high) = field_value(recording, self.target), self.range or AGES

@@ -203,7 +203,7 @@ class SingleLabel(TaskOfClasses):
         return describe_classes(metrics)
 
     def _relabelled(self, recording: Recording, classes: Sequence[str]) -> Recording:
-        """Labels as indices into `classes`, matched in any case. One that is not there becomes `UNLABELLED`."""
+        """Labels as indices into `classes`, matched in any case. Any other becomes `UNLABELLED`."""
         places = {name.casefold(): place for place, name in enumerate(classes)}
         # UNLABELLED is -1, so it finds itself at the end.
         table = np.array(

@@ -66,7 +66,7 @@ def describe_labels(metrics: Mapping[str, Any]) -> Iterator[RenderableType]:
     for name, site in metrics.get("sites", {}).items():
         rows = site["test"]["per_class"] if site["test"] else {}
         if 0 < len(unknown := [label for label, row in rows.items() if not row["known"]]) < len(rows):
-            yield f"{name} did not record {', '.join(unknown)}, so its patients count neither for nor against those."
+            yield f"{name} did not record {', '.join(unknown)}; those scores leave its patients out."
 
 
 def describe_errors(metrics: Mapping[str, Any]) -> Iterator[RenderableType]:
