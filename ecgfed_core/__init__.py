@@ -16,6 +16,8 @@ os.environ["FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION"] = "1"
 from ecgfed_core.api import Result, carry_out, check_extra, check_installed, run
 from ecgfed_core.config import RunConfig, Train
 from ecgfed_core.config.catalog import CONTRACTS, Catalog
+from ecgfed_core.config.own_code import NetworkFile
+from ecgfed_core.config.own_model import OwnModel
 from ecgfed_core.config.plugin_files import digest_of, import_file
 from ecgfed_core.config.runfile import RunFile, RunSpec, load_config
 from ecgfed_core.config.tables import parse_overrides, read_toml
@@ -121,11 +123,13 @@ __all__ = [
     "Introduction",
     "Link",
     "Member",
+    "NetworkFile",
     "NoExamplesError",
     "NotFiniteError",
     "Observer",
     "Out",
     "Overrides",
+    "OwnModel",
     "RecordNote",
     "RefusedMessageError",
     "Report",

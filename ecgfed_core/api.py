@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ecgfed_core.config import RunConfig
 from ecgfed_core.config.catalog import Catalog
+from ecgfed_core.config.own_model import Factory
 from ecgfed_core.config.runfile import RunSpec, load_config
 from ecgfed_core.console import showing_progress
 from ecgfed_core.contracts import Job, Plugin
@@ -71,6 +72,7 @@ def run(
     *,
     data: str | Path | None = None,
     overrides: Mapping[str, Any] | None = None,
+    model: str | Factory | None = None,
     out: str | Path | None = None,
     resume: bool = False,
     plugins: Iterable[object] = (),
@@ -78,12 +80,12 @@ def run(
 ) -> Result:
     """Train the run that `spec` names: a registry run, a run file, a run folder or a mapping.
 
-    `overrides` maps dotted keys to values, as `--set` does. `plugins` are modules or objects with
-    hooks, used beside the installed ones. Progress goes to stderr unless an `observer` is given;
-    a plain `Observer()` is silent.
+    `overrides` maps dotted keys to values, as `--set` does. `model` is a model's name, or a network of your
+    own: a class or function that takes `shape`. `plugins` are modules or objects with hooks, used beside the
+    installed ones. Progress goes to stderr unless an `observer` is given; a plain `Observer()` is silent.
     """
     catalog = Catalog(plugins)
-    config = load_config(spec, data=data, overrides=overrides, catalog=catalog)
+    config = load_config(spec, data=data, overrides=overrides, model=model, catalog=catalog)
     folder = RunFolder(Path(out).expanduser()) if out is not None else choose_folder(spec, config, resume)
     return carry_out(config, folder, resume, catalog, observer)
 
@@ -126,12 +128,12 @@ def _mend(job: Job) -> bool:
 def _complete(job: Job, resume: bool) -> None:
     config, folder, split = job.config, job.folder, job.config.split
     with folder.claim(config, resume):
-        if folder.has_other_code(config):
+        if edited := folder.edited_code(config):
             if folder.metrics.exists():
                 raise EcgfedError(
-                    f"{folder.path} was trained before its plugin file changed. Choose another --out."
+                    f"{folder.path} was trained before its {edited} changed. Choose another --out."
                 )
-            job.observer.note("A plugin file has changed, so this run's rounds are of two versions of it.")
+            job.observer.note(f"The {edited} has changed, so this run's rounds are of two versions of it.")
         if any(folder.path.rglob(SITE_STATE)):
             check_unchanged(folder, fingerprint_of(config.dataset.sources(job.observer)))
         whole = not (resume and _mend(job)) and folder.metrics.exists()

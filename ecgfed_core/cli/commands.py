@@ -17,7 +17,8 @@ from ecgfed_core import api
 from ecgfed_core.cli.options import Data, Out, Overrides, Run
 from ecgfed_core.cli.printing import print_result
 from ecgfed_core.config.catalog import CONTRACTS, Catalog
-from ecgfed_core.config.plugin_files import describe_failure
+from ecgfed_core.config.own_code import NetworkFile
+from ecgfed_core.config.plugin_files import allow, describe_failure
 from ecgfed_core.config.registry import Registry
 from ecgfed_core.config.tables import parse_overrides
 from ecgfed_core.config.validation import option_fields
@@ -52,7 +53,7 @@ def plugins(
     hook: Annotated[str | None, typer.Argument(help="Show only this hook point.")] = None,
     file: Annotated[
         Path | None,
-        typer.Option(metavar="PATH", help="Load this plugin file too, and let run folders use it."),
+        typer.Option(metavar="PATH", help="Let run folders use this file of plugins or networks."),
     ] = None,
 ) -> None:
     """List the installed plugins and their options."""
@@ -60,6 +61,13 @@ def plugins(
         raise EcgfedError(f"There is no hook point '{hook}'. {did_you_mean(hook, CONTRACTS)}")
     catalog, console = Catalog(), terminal()
     usable_commands(catalog)
+    if file and file.is_file() and b"hookimpl" not in file.read_bytes():
+        code = NetworkFile.read(file.absolute())
+        allow(code.path)
+        covered = ", ".join(str(path.relative_to(code.path.parent)) for path, _ in code.sources.values())
+        console.print(f"{file} has no plugins. Run folders may now use its networks.")
+        console.print(f"sha256 of {covered}: {code.sha256}")
+        return
     if file:
         catalog.use_file(file.absolute())
     for point in [hook] if hook else CONTRACTS:

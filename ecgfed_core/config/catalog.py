@@ -11,6 +11,8 @@ from typing import Any
 import pluggy
 
 from ecgfed_core import contracts, hookspecs
+from ecgfed_core.config.own_code import NetworkFile
+from ecgfed_core.config.own_model import PASSED, Factory, Network, OwnModel, file_in, takes_shape
 from ecgfed_core.config.plugin_files import allow, describe_failure, import_file
 from ecgfed_core.contracts import Plugin
 from ecgfed_core.contracts.federation import Job
@@ -35,13 +37,14 @@ CONTRACTS = {contract.hook_point: contract for contract in HOOKS}
 
 
 class Catalog:
-    """Everything in the `ecgfed` entry-point group, plus `extra`: modules or objects with hooks.
+    """Everything in the `ecgfed` entry-point group, plus `extra`: networks, and objects with hooks.
 
     An installed package that fails to load is listed in `faults`, and spares the runs that do not use it.
     """
 
     def __init__(self, extra: Iterable[object] = ()) -> None:
         self.plugins: dict[str, dict[str, list[type[Plugin]]]] = {point: {} for point in CONTRACTS}
+        self.networks: dict[str, Network] = {}  # Users' own, by the name that a run gives as its model.
         self.commands: list[Callable[..., None]] = []
         self._relays: list[pluggy.HookRelay] = []  # One for each package, so that each can fail alone.
         self.faults: list[str] = []
@@ -60,7 +63,10 @@ class Catalog:
             else:
                 self.bundled.update([*added, *self.commands] if own else ())
         for hooks in extra:
-            self._load(hooks)
+            if takes_shape(hooks) and callable(hooks):
+                self.add_network(hooks)
+            else:
+                self._load(hooks)
 
     def round_finished(self, job: Job, number: int, rows: Sequence[Mapping[str, Any]]) -> None:
         self._fire("round_finished", "The run goes on", job=job, number=number, rows=rows)
@@ -95,14 +101,34 @@ class Catalog:
                 f"The plugin file {path} failed to load: {describe_failure(error, path)}"
             ) from None
 
+    def use_network(self, name: str) -> None:
+        """Load "PATH.py:Net", which the user chose. Any other name is left alone."""
+        if path := file_in(name):
+            self.add_network(NetworkFile.read(path), name.rpartition(":")[2])
+
+    def add_network(self, source: NetworkFile | Factory, attribute: str = "") -> str:
+        """Take a class or factory, or run a file and let run folders use it. Gives the model's name."""
+        if isinstance(source, NetworkFile):
+            network = Network.in_file(source, attribute)
+            allow(source.path)
+        else:
+            network = Network.passed(source)
+        self.networks[network.name] = network
+        return network.name
+
     def adopt(self, plugins: Iterable[Plugin]) -> None:
         """Let each name mean the plugin that a run already uses, wherever that came from."""
         for plugin in plugins:
-            self.plugins[plugin.hook_point][plugin.name] = [type(plugin)]
+            if isinstance(plugin, OwnModel):
+                self.networks[plugin.network.name] = plugin.network
+            else:
+                self.plugins[plugin.hook_point][plugin.name] = [type(plugin)]
 
     def find(self, hook_point: str, name: str) -> type[Plugin]:
         """A bundled plugin keeps its name, so that a rival breaks no default and no stored run."""
         if not (named := self.plugins[hook_point].get(name)):
+            if hook_point == "model" and (reason := _why_no_network(name)):
+                raise EcgfedError(reason)
             hint = did_you_mean(name, self.plugins[hook_point])
             raise EcgfedError(" ".join([f"no {hook_point} is called '{name}'.", hint, *self.faults]))
         if named[0] not in self.bundled:
@@ -140,6 +166,19 @@ class Catalog:
         self._relays.append(manager.hook)
         self._loaded.append(hooks)
         return added
+
+
+def _why_no_network(name: str) -> str | None:
+    place, _, network = name.rpartition(":")
+    if place == PASSED:
+        return (
+            f"{network} was passed from Python, so it must be given again: `model={network}` to `run` and "
+            f"`load_model`, `plugins=[{network}]` to the rest. For the command line, save it in a file, "
+            f'and set the model\'s name in config.toml to "/path/to/my_nets.py:{network}".'
+        )
+    if file_in(name):
+        return f"{place} has not been loaded, and nothing but your own run file or command can load it."
+    return f'name the network in that file too, as in "{name}:Net".' if name.endswith(".py") else None
 
 
 def _collect(added: list[type[Plugin]], contract: type[Plugin], plugin: type[Plugin]) -> None:

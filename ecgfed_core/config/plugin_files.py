@@ -51,10 +51,10 @@ def is_allowed(path: Path) -> bool:
     return path.is_absolute() and path.is_file() and _mark(path).exists()
 
 
-def check_allowed(path: Path, config: Path) -> None:
+def check_allowed(path: Path, config: Path, kind: str = "plugin") -> None:
     """Opening a run folder from someone else must not run their code."""
     if not path.is_file():
-        raise EcgfedError(f"{config} needs the plugin file {path}. Restore it, or correct its path there.")
+        raise EcgfedError(f"{config} needs the {kind} file {path}. Restore it, or correct its path there.")
     if not is_allowed(path):
         raise EcgfedError(
             f"{config} needs the code in {path}, which you have not run before. "

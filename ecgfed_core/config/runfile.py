@@ -7,10 +7,20 @@ from pathlib import Path
 from typing import Any, Self
 
 from ecgfed_core.config.catalog import CONTRACTS, Catalog
+from ecgfed_core.config.own_model import Factory, file_in
 from ecgfed_core.config.plugin_files import check_allowed, is_allowed
 from ecgfed_core.config.registry import Registry
 from ecgfed_core.config.run_config import RunConfig
-from ecgfed_core.config.tables import Table, anchor, merge, nested, plugin_names, read_toml
+from ecgfed_core.config.tables import (
+    Table,
+    anchor,
+    merge,
+    model_in,
+    nested,
+    plugin_names,
+    read_toml,
+    with_model,
+)
 from ecgfed_core.config.validation import assemble, configure_task, refusal
 from ecgfed_core.contracts import Dataset
 from ecgfed_core.errors import EcgfedError, did_you_mean
@@ -31,9 +41,11 @@ def load_config(
     *,
     data: str | Path | None = None,
     overrides: Mapping[str, Any] | None = None,
+    model: str | Factory | None = None,
     catalog: Catalog | None = None,
 ) -> RunConfig:
     """Resolve and validate a run: a registry name, a run file, a run folder or a mapping."""
+    overrides = {**({} if model is None else {"model": model}), **(overrides or {})}
     return RunFile.find(spec, catalog).changed(data, overrides).validate()
 
 
@@ -58,7 +70,7 @@ class RunFile:
         found = cls.of({}, "the run", catalog or Catalog())
         runs = found.registry.runs
         if isinstance(spec, Mapping):
-            table = dict(spec)
+            table = found._named(dict(spec))
         elif isinstance(spec, str) and spec in runs:
             table = {"extends": spec, "description": runs[spec].get("description", "")}
             found = replace(found, origin=f"run '{spec}'")
@@ -76,12 +88,23 @@ class RunFile:
         return found
 
     @classmethod
-    def stored(cls, path: Path, catalog: Catalog) -> RunConfig:
-        """The config of a trained run. Neither its data nor what only trained it need be at hand."""
+    def stored(cls, path: Path, catalog: Catalog, model: str | Factory | None = None) -> RunConfig:
+        """The config of a trained run. Neither its data nor what only trained it need be at hand.
+
+        `model` is the user's own network, where the run cannot find it.
+        """
         table = read_toml(path)
         check_format(path, table.get("format"))
+        table |= anchor({"model": table["model"]}, path.parent) if file_in(model_in(table)) else {}
         for file in filter(is_allowed, _plugin_files(table)):
             catalog.add_file(file)
+        if callable(model):
+            table = with_model(table, catalog.add_network(model))
+        elif model:
+            table = anchor(with_model(table, model), Path())
+        elif file := file_in(model_in(table)):
+            check_allowed(file, path, "network")
+        catalog.use_network(model_in(table))
         gone = [
             point
             for point in ONLY_FOR_TRAINING
@@ -108,7 +131,7 @@ class RunFile:
         """After `--data` and each `--set`, with its plugin files loaded and its paths absolute."""
         if "sweep" in self.table:
             raise EcgfedError(f"{self.origin} is a grid of runs. Start it with `ecgfed sweep`.")
-        layers, typed = [nested(key, value) for key, value in (overrides or {}).items()], Table()
+        layers, typed = [self._named(nested(key, value)) for key, value in (overrides or {}).items()], Table()
         for layer in layers:
             typed = merge(typed, layer)
         for file in _plugin_files(anchor(self.table | typed, Path())):
@@ -122,7 +145,9 @@ class RunFile:
             changed = changed.under(layer)
         if "description" not in typed and changed._described() != self._described():
             changed = changed.under({"description": ""})
-        return replace(changed, table=anchor(changed.table, Path()))
+        table = anchor(changed.table, Path())
+        self.catalog.use_network(model_in(table))
+        return replace(changed, table=table)
 
     def dataset_for(self, data: str) -> Table:
         """The table of the dataset that `--data` names, or of the first that recognises that path."""
@@ -170,6 +195,12 @@ class RunFile:
             else:
                 table[key] = default | own if key not in CONTRACTS and isinstance(own, dict) else own
         return table
+
+    def _named(self, layer: Table) -> Table:
+        """With a user's own network under its full name, so that the options given for it earlier stay."""
+        if callable(model := model_in(layer)):
+            return with_model(layer, self.catalog.add_network(model))
+        return layer | anchor({"model": layer["model"]}, Path()) if file_in(model) else layer
 
     def _described(self) -> Table:
         return _without(self.table, NOT_DESCRIBED) | {"runtime": plugin_names(self.table.get("runtime", []))}

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ecgfed_core.config.catalog import CONTRACTS
+from ecgfed_core.config.own_model import file_in
 from ecgfed_core.errors import EcgfedError
 
 Table = dict[str, Any]
@@ -40,12 +41,21 @@ def anchor(table: Table, base: Path) -> Table:
             owner | {k: absolute(owner[k]) for k in keys if k in owner} if isinstance(owner, dict) else owner
         )
 
+    def networks(spec: Any) -> Any:
+        """Those in a model's name or table, and in the grids of a sweep."""
+        if isinstance(spec, list):
+            return [networks(item) for item in spec]
+        if isinstance(spec, dict):
+            return spec | {k: networks(spec[k]) for k in ("model", "name", "model.name") if k in spec}
+        return f"{absolute(str(file))}:{spec.rpartition(':')[2]}" if (file := file_in(spec)) else spec
+
     anchored: Table = within(table, "init_from", "plugin_files")
+    anchored |= {key: networks(table[key]) for key in ("model", "sweep") if key in table}
     for point, key in (("model", "weights"), ("runtime", "kit")):
         # Only what is there, since another plugin's option of that name may be no path.
         path = _as_table(table.get(point)).get(key)
         if isinstance(path, str) and os.path.exists(absolute(path)):  # noqa: PTH110
-            anchored[point] = within(table[point], key)
+            anchored[point] = within(anchored[point], key)
     return anchored | ({"dataset": within(table["dataset"], "path")} if "dataset" in table else {})
 
 
@@ -164,6 +174,16 @@ def parse_overrides(settings: Iterable[str]) -> Table:
                 ) from None
             overrides[key] = text
     return overrides
+
+
+def model_in(table: Mapping[str, Any]) -> Any:
+    """The model's name, or from Python perhaps a network itself."""
+    return _as_table(table.get("model")).get("name")
+
+
+def with_model(table: Mapping[str, Any], name: str) -> Table:
+    """With that name for the model, and its options as they are."""
+    return {**table, "model": _as_table(table.get("model", {})) | {"name": name}}
 
 
 def plugin_names(specs: Any) -> list[str]:

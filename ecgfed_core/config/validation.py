@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from ecgfed_core.config import RunConfig, Settings
 from ecgfed_core.config.catalog import CONTRACTS, Catalog
 from ecgfed_core.config.composition import Composed
+from ecgfed_core.config.own_model import OwnModel
 from ecgfed_core.config.tables import LISTS
 from ecgfed_core.contracts import Plugin
 from ecgfed_core.contracts.task import Task
@@ -71,6 +72,9 @@ def configure(point: str, spec: object, catalog: Catalog, problems: list[str]) -
     if not isinstance(name, str):
         problems.append(f'{point}: give a name, or a table with one, as in {point} = {{ name = "..." }}.')
         return None
+    if point == "model" and name in catalog.networks:
+        own = check_options(OwnModel, options, "model.", problems)
+        return own and own.of(catalog.networks[name])
     try:
         plugin = catalog.find(point, name)
     except EcgfedError as error:

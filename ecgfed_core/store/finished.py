@@ -7,6 +7,7 @@ import numpy as np
 
 from ecgfed_core.config import RunConfig
 from ecgfed_core.config.catalog import Catalog
+from ecgfed_core.config.own_model import Factory
 from ecgfed_core.config.runfile import RunFile
 from ecgfed_core.data.cohort import Cohort
 from ecgfed_core.data.pipeline import load_cohort
@@ -21,14 +22,23 @@ from ecgfed_core.storage import load_arrays
 from ecgfed_core.store.folder import RunFolder
 
 
-def load_model(run: str | Path, *, site: str | None = None, plugins: Iterable[object] = ()) -> TrainedModel:
-    """The final model of a run folder, or a site's last local one, on the CPU and in evaluation mode."""
+def load_model(
+    run: str | Path,
+    *,
+    site: str | None = None,
+    model: str | Factory | None = None,
+    plugins: Iterable[object] = (),
+) -> TrainedModel:
+    """The final model of a run folder, or a site's last local one, on the CPU and in evaluation mode.
+
+    `model` is your own network, if it was passed to `run` or its file has moved.
+    """
     folder = RunFolder(Path(run))
     path = folder.finished_model()
-    model = read_model(path, RunFile.stored(folder.config, Catalog(plugins)))
+    trained = read_model(path, RunFile.stored(folder.config, Catalog(plugins), model))
     if site is not None:
-        write_weights(model.network, _local_weights(folder, site))
-    return model
+        write_weights(trained.network, _local_weights(folder, site))
+    return trained
 
 
 def reopen_data(

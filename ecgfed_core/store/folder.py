@@ -18,9 +18,10 @@ from filelock import FileLock, Timeout
 
 from ecgfed_core.config import RunConfig
 from ecgfed_core.config.catalog import Catalog
+from ecgfed_core.config.own_model import OwnModel
 from ecgfed_core.config.plugin_files import digest_of
 from ecgfed_core.config.runfile import CONFIG, STAMPS, RunFile, RunSpec
-from ecgfed_core.config.tables import read_toml
+from ecgfed_core.config.tables import model_in, read_toml, with_model
 from ecgfed_core.data.split import HOLDING
 from ecgfed_core.errors import EcgfedError
 from ecgfed_core.storage import FORMAT, check_format, write_file
@@ -128,6 +129,12 @@ class RunFolder:
         """The keys in which `config` is not the run that this folder holds."""
         table, catalog = read_toml(self.config), Catalog()
         catalog.adopt(config.plugins)
+        # Data and a user's own network may move: each is known by its content.
+        free = ["dataset.path"]
+        own, attribute = config.model, config.model.name.rpartition(":")[2]
+        if isinstance(own, OwnModel) and str(model_in(table)).endswith(f":{attribute}"):
+            table = with_model(table, own.network.name)
+            free += ["model.sha256"]
         # Through today's plugins, so that an option added since the run began has its default.
         with suppress(EcgfedError):
             table = (
@@ -136,15 +143,17 @@ class RunFolder:
                 .table()
             )
         stored, wanted = essentials(table), essentials(config.table())
-        # Data may move: it is known by its content.
-        return [
-            key for key in stored | wanted if stored.get(key) != wanted.get(key) and key != "dataset.path"
-        ]
+        return [key for key in stored | wanted if stored.get(key) != wanted.get(key) and key not in free]
 
-    def has_other_code(self, config: RunConfig) -> bool:
-        """Whether the run's plugin files were edited after it began."""
-        stored = read_toml(self.config).get("versions", {}).get("plugin_files")
-        return bool(stored and config.plugin_files and stored != digest_of(config.plugin_files))
+    def edited_code(self, config: RunConfig) -> str | None:
+        """Which of the user's own code, if any, was edited after the run began."""
+        table = read_toml(self.config)
+        stored = table.get("versions", {}).get("plugin_files")
+        if stored and config.plugin_files and stored != digest_of(config.plugin_files):
+            return "plugin file"
+        if isinstance(config.model, OwnModel) and table["model"].get("sha256") != config.model.sha256:
+            return "network's code"
+        return None
 
     def check_config_is_whole(self) -> None:
         """Cut short, it can still be valid, and defaults would stand in for what it lost."""
