@@ -4,11 +4,16 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ecgfed_core import Catalog, EcgfedError, RunConfig, check_installed
-from ecgfed_core.config.validation import validate
-from ecgfed_plugins.commands.deploy.policy import Policy
-from ecgfed_plugins.commands.deploy.protocol import SENT_KEYS, Invitation, RefusalError, plugin_packages
-from ecgfed_plugins.commands.deploy.rules import SITE_POINTS, unsafe
+from ecgfed_core import Catalog, EcgfedError, RunConfig, RunFile, check_installed
+from ecgfed_plugins.commands.deploy.policy import POLICY, Policy
+from ecgfed_plugins.commands.deploy.protocol import (
+    OLDER_KEYS,
+    SENT_KEYS,
+    Invitation,
+    RefusalError,
+    plugin_packages,
+)
+from ecgfed_plugins.commands.deploy.rules import IMPLIED, SITE_POINTS, unsafe
 
 
 def refuse_for(reasons: Iterable[str]) -> None:
@@ -18,16 +23,17 @@ def refuse_for(reasons: Iterable[str]) -> None:
 
 def admit(invitation: Invitation, policy: Policy, catalog: Catalog) -> RunConfig:
     """Names are checked before any plugin sees an option, and nothing here touches a file."""
-    refuse_for(_other_versions(invitation))
     table = json.loads(invitation.run)
     refuse_for(_beyond_the_servers_say(table))
-    refuse_for(_unwelcome_plugins(table, policy, catalog))
-    config = validate(table | {"partitioner": "by_site", "runtime": "local"}, catalog, "the run")
+    fixed = IMPLIED | {"partitioner": "by_site", "runtime": "local"}
+    run_file = RunFile.of(fixed, "the run", catalog).under(table)
+    refuse_for(_unwelcome_plugins(run_file, policy))
+    config = run_file.validate()
     refuse_for([*unsafe(config), *policy.objections(config), *_missing_extras(config)])
     return config
 
 
-def _other_versions(invitation: Invitation) -> Iterator[str]:
+def other_versions(invitation: Invitation) -> Iterator[str]:
     """What else is installed here is none of the server's business."""
     own = plugin_packages()
     for package, wanted in invitation.versions.items():
@@ -38,19 +44,30 @@ def _other_versions(invitation: Invitation) -> Iterator[str]:
 
 
 def _beyond_the_servers_say(table: dict[str, Any]) -> Iterator[str]:
-    if extra := sorted(table.keys() - set(SENT_KEYS)):
-        yield f"the server may not set {', '.join(extra)}."
+    extra = table.keys() - {*SENT_KEYS, *OLDER_KEYS}
+    if extra := extra | table.get("task", {}).keys() & {"label_map"}:
+        yield f"the server may not set {', '.join(sorted(extra))}."
     if table["dataset"]["name"] != "remote":
         yield "the server may not choose its data or filter its records."
 
 
-def _unwelcome_plugins(table: dict[str, Any], policy: Policy, catalog: Catalog) -> Iterator[str]:
+def _unwelcome_plugins(run_file: RunFile, policy: Policy) -> Iterator[str]:
     for point in SITE_POINTS:
-        for name in (spec["name"] for spec in (table[point] if point == "transport" else [table[point]])):
-            if name not in catalog.plugins[point]:
+        if point in run_file.unnamed:  # A default could change after this check.
+            yield f"the run names no {point}."
+        specs = run_file.table[point]
+        for name in (spec["name"] for spec in (specs if isinstance(specs, list) else [specs])):
+            if name not in run_file.catalog.plugins[point]:
                 yield f"it has no {point} '{name}' installed. Install it there, or choose another."
-            elif name not in policy.allow.get(point, ()):
-                yield f"its policy does not allow {point} '{name}'. Ask the site, or choose another."
+            elif name not in (allowed := policy.allowed(point)):
+                yield (
+                    f"its policy does not allow {point} '{name}'. Choose another, or ask the site to "
+                    + (
+                        f"add it to `{point}` under [allow] in {POLICY}."
+                        if point in policy.allow
+                        else f"add `{point} = {json.dumps([*allowed, name])}` under [allow] in {POLICY}."
+                    )
+                )
 
 
 def _missing_extras(config: RunConfig) -> Iterator[str]:

@@ -13,6 +13,7 @@ from ecgfed_core import (
     Content,
     EcgfedError,
     Link,
+    RunConfig,
     check_format,
     did_you_mean,
     exchange,
@@ -115,12 +116,7 @@ def _away(grid: NetworkGrid, nodes: Mapping[str, int], quorum: int) -> list[str]
 
 def _admit(job: Job, fleet: Fleet, link: Link) -> Fleet:
     """The fleet of those that consent, each holding the keys of this run."""
-    shape = job.config.shape
-    other = "beat" if shape.unit == "record" else "record"
-    job.observer.note(
-        f"Inviting sites that label each {shape.unit} as {', '.join(shape.classes)}. "
-        f"If they label {other}s instead, add `--set dataset.per={other}`."
-    )
+    job.observer.note(_purpose(job.config))
     invitation = protocol.Invitation.to(job.config, list(fleet.nodes))
     consents = _ask(fleet, link, protocol.INVITE, dict.fromkeys(fleet.nodes, invitation), Consent)
     for site in fleet.nodes:
@@ -139,6 +135,17 @@ def _admit(job: Job, fleet: Fleet, link: Link) -> Fleet:
         fleet = replace(fleet, nodes={site: fleet.nodes[site] for site in keyed})
         job.observer.note(f"{maker} made the run's secret key, and sealed it to {', '.join(keyed)}.")
     return fleet
+
+
+def _purpose(config: RunConfig) -> str:
+    shape, outputs = config.shape, ", ".join(config.shape.classes)
+    if config.task.targets != "class" or shape.example != "beat":
+        return f"Inviting sites to {config.task.title}, to predict {outputs} for each {shape.unit}."
+    other = "beat" if shape.unit == "record" else "record"
+    return (
+        f"Inviting sites that label each {shape.unit} as {outputs}. "
+        f"If they label {other}s instead, add `--set dataset.per={other}`."
+    )
 
 
 def _ask(

@@ -25,17 +25,17 @@ from ecgfed_core import (
     unpack,
     write_file,
 )
-from ecgfed_core.api import announce
-from ecgfed_core.config.runfile import CONFIG
 from ecgfed_core.contracts import PLAINTEXT_UPDATES, SERVER, Job, Options
 from ecgfed_plugins.commands.deploy import protocol
-from ecgfed_plugins.commands.deploy.admission import admit, refuse_for
+from ecgfed_plugins.commands.deploy.admission import admit, other_versions, refuse_for
 from ecgfed_plugins.commands.deploy.ledger import LEDGER, Ledger, People
 from ecgfed_plugins.commands.deploy.log import Log
 from ecgfed_plugins.commands.deploy.own_data import OwnData
 from ecgfed_plugins.commands.deploy.policy import POLICY, Policy
 from ecgfed_plugins.commands.deploy.protocol import Consent, Invitation, RefusalError
-from ecgfed_plugins.commands.deploy.site_run import SiteRun, cohort_for
+from ecgfed_plugins.commands.deploy.site_cohort import cohort_for
+from ecgfed_plugins.commands.deploy.site_run import SiteRun
+from ecgfed_plugins.commands.deploy.suitability import Suitability
 from ecgfed_plugins.shared.keys.kit import Kit
 from ecgfed_plugins.shared.keys.roster import read_document
 
@@ -51,10 +51,10 @@ class Hospital:
         self._policy = policy = read_document(Policy, kit.folder / POLICY)
         policy.check_installed(catalog, kit.folder / POLICY)
         self._ledger = Ledger.load(self._ledger_path) if self._ledger_path.exists() else Ledger()
-        for begun in self._runs.glob(f"*/{CONFIG}"):
-            if not self._ledger.holds(RunFolder(begun.parent).run_id):
+        for folder in map(RunFolder, self._runs.glob("*")):
+            if folder.config.exists() and not self._ledger.holds(folder.run_id):
                 raise EcgfedError(
-                    f"{self._ledger_path} is missing, or older than {begun.parent}. Restore its latest copy."
+                    f"{self._ledger_path} is missing, or older than {folder.path}. Restore its latest copy."
                 )
         self._data = OwnData.check(data, overrides, policy, catalog, log)
         log.note(
@@ -63,7 +63,7 @@ class Hospital:
         log.note(f"The policy insists on {', '.join(policy.insist_on) or 'nothing'}.")
         log.note(self._ledger.describe(policy.budget))
         self._link = lru_cache(1)(kit.link)
-        self._part: SiteRun | None = None
+        self._site_run: SiteRun | None = None
         self.finished: RunFolder | None = None
         # Why the data cannot serve a private run. Only a restart clears it, so no server can probe.
         self.stopped: str | None = None
@@ -120,19 +120,22 @@ class Hospital:
             raise RefusalError(STOPPED)
         if self._ledger.holds(run_id):
             raise RefusalError("it has already begun a run of this id. Start a new run.")
-        self._part = None
-        part = self._open(run_id, invitation)
+        refuse_for(other_versions(invitation))
+        self._site_run = None
+        site_run = self._open(run_id, invitation)
         for earlier in self._runs.glob(f"*/{INVITATION}"):
-            if not self._ledger.holds(earlier.parent.name) and not (earlier.parent / CONFIG).exists():
+            if not self._ledger.holds(earlier.parent.name) and not RunFolder(earlier.parent).config.exists():
                 shutil.rmtree(earlier.parent)
-        write_file(part.folder.path / INVITATION, pack(invitation))
-        self._part = part
-        held = ", ".join(f"{count} for {role}" for role, count in part.patients.items())
+        write_file(site_run.folder.path / INVITATION, pack(invitation))
+        self._site_run = site_run
+        held = ", ".join(f"{count} for {role}" for role, count in site_run.patients.items())
         self._log.note(f"Accepted run {run_id} with {', '.join(invitation.sites)}. Patients: {held}.")
-        for role in part.too_small:
-            self._log.note(f"The {role} counts stay here: they are of under {part.fewest_patients} patients.")
-        notes = list(self._data.notes(part.config))
-        if part.config.privacy.promise():
+        for role in site_run.too_small:
+            self._log.note(
+                f"The {role} counts stay here: they are of under {site_run.fewest_patients} patients."
+            )
+        notes = list(site_run.notes)
+        if site_run.config.privacy.promise():
             for note in notes:
                 self._log.note(f"Of this site, the server is not told that {note}")
             notes = []
@@ -142,12 +145,12 @@ class Hospital:
 
     def _resume(self, run_id: str) -> SiteRun:
         """After a restart, the run is judged again, by the policy and the data as they are now."""
-        if self._part is None or self._part.run_id != run_id:
+        if self._site_run is None or self._site_run.run_id != run_id:
             if not (path := self._runs / run_id / INVITATION).exists():
                 raise RefusalError("it has not accepted this run, or has lost its folder. Start a new run.")
-            self._part = None
-            self._part = self._open(run_id, unpack(path.read_bytes(), Invitation))
-        return self._part
+            self._site_run = None
+            self._site_run = self._open(run_id, unpack(path.read_bytes(), Invitation))
+        return self._site_run
 
     def _open(self, run_id: str, invitation: Invitation) -> SiteRun:
         """What needs no data is judged first. In a private run, only that is explained to the server."""
@@ -176,17 +179,20 @@ class Hospital:
 
     def _open_data(self, run_id: str, invitation: Invitation, asked: RunConfig) -> SiteRun:
         policy, kit, private = self._policy, self._kit, bool(asked.privacy.promise())
+        config, begun = self._data.applied_to(asked), self._ledger.holds(run_id)
+        contents = self._data.contents(config.dataset)
+        suitability = Suitability(asked.shape, config, contents, self._data.labels)
         # Once a run has begun, its split says whether the data is still the same.
-        if not self._ledger.holds(run_id) and (mismatches := list(self._data.mismatches(asked))):
+        if not begun and (mismatches := list(suitability.mismatches())):
             advice = " ".join(mismatch.logged for mismatch in mismatches)
             if private:
                 raise EcgfedError(advice)
             self._log.note(advice)
             refuse_for(mismatch.told for mismatch in mismatches)
-        config = self._data.applied_to(asked)
-        cohort = cohort_for(config, self._log, self._ledger.holds(run_id))
-        folder = RunFolder(self._runs / run_id)
-        people = People(cohort, self._data.signatures(cohort.record_names))
+        cohort = cohort_for(config, policy.fields, self._log, begun)
+        for line in suitability.advice(cohort):
+            self._log.note(line)
+        people = People(cohort, contents.signatures(cohort.record_names))
         holding = self._ledger.split(
             people, config, invitation.sites.index(kit.party), policy.fewest_patients
         )
@@ -194,49 +200,48 @@ class Hospital:
             raise EcgfedError(
                 "The data or its options changed since the run began. Restore them, and restart."
             )
-        weights = len(read_weights(build_network(config.model, cohort.shape)))
-        waived = None if private else self._data.waived(asked)
-        part = SiteRun(
+        site_run = SiteRun(
             kit,
-            folder,
+            RunFolder(self._runs / run_id),
             config,
             cohort,
             holding,
             roles,
             invitation.sites,
             policy.fewest_patients,
-            weights,
-            waived,
+            weights=len(read_weights(build_network(config.model, cohort.shape))),
+            waived=None if private else len(suitability.outside),
+            notes=list(suitability.notes()),
         )
         # Noise protects a few as well as many, and a refusal would give their number away.
-        if not private and part.patients["train"] < policy.fewest_patients:
+        if not private and site_run.patients["train"] < policy.fewest_patients:
             raise RefusalError(f"it has under {policy.fewest_patients} patients to train this run on.")
-        return part
+        return site_run
 
-    def _take_part(self, part: SiteRun, message: Message) -> Message:
-        charged = self._ledger.holds(part.run_id)
-        if self._ledger.is_settled(part.run_id):
+    def _take_part(self, site_run: SiteRun, message: Message) -> Message:
+        charged = self._ledger.holds(site_run.run_id)
+        if self._ledger.is_settled(site_run.run_id):
             raise RefusalError("it has settled this run's budget, which ends the run. Start a new run.")
-        if charged and not part.has_begun:  # To begin again would be a second run for the price of one.
+        if charged and not site_run.has_begun:  # To begin again would be a second run for the price of one.
             raise RefusalError("it has lost its state of this run. Restore it there, or start a new run.")
         ledger = self._ledger
         if not charged:
-            ledger = self._with_room_for(part.config).charged(
-                part.run_id, part.config.privacy.promise(), part.roles
+            ledger = self._with_room_for(site_run.config).charged(
+                site_run.run_id, site_run.config.privacy.promise(), site_run.roles
             )
-        if 0 < (number := int(message.metadata.group_id)) <= part.config.rounds:
-            self._log.note(f"Round {number} of {part.config.rounds}.")
+        if 0 < (number := int(message.metadata.group_id)) <= site_run.config.rounds:
+            self._log.note(f"Round {number} of {site_run.config.rounds}.")
         try:
-            reply = part.answer(message)
+            reply = site_run.answer(message)
         finally:  # Even a failure can tell something of what was computed before it.
-            if part.has_begun:
-                self._commit(ledger.releasing(part.run_id, part.cost()))
+            if site_run.has_begun:
+                self._commit(ledger.releasing(site_run.run_id, site_run.cost()))
         if not charged:
             self._log.note(
-                f"Run {part.run_id} is in the ledger. {self._ledger.describe(self._policy.budget)}"
+                f"Run {site_run.run_id} is in the ledger. {self._ledger.describe(self._policy.budget)}"
             )
-        if not part.folder.config.exists():
-            part.write_folder()
+        if not site_run.folder.config.exists():
+            site_run.write_folder()
         return reply
 
     def _commit(self, ledger: Ledger) -> None:
@@ -255,29 +260,29 @@ class Hospital:
                 f"it shares no key with {', '.join(strangers)}, not being in the run or its federation.toml."
             )
 
-    def _make_keys(self, part: SiteRun, order: protocol.KeyOrder) -> protocol.KeyBundles:
-        self._check_known(order.sites, part.sites)
+    def _make_keys(self, site_run: SiteRun, order: protocol.KeyOrder) -> protocol.KeyBundles:
+        self._check_known(order.sites, site_run.sites)
         self._log.note(f"Making the run's secret key, for {', '.join(order.sites)}.")
-        link = self._link(part.run_id)
-        with tempfile.TemporaryDirectory(dir=part.folder.path) as scratch:
+        link = self._link(site_run.run_id)
+        with tempfile.TemporaryDirectory(dir=site_run.folder.path) as scratch:
             folders = {party: Path(scratch, party) for party in (SERVER, *order.sites)}
-            if part.config.rules_out(PLAINTEXT_UPDATES):
-                part.config.transport[0].provision(folders)
+            if site_run.config.rules_out(PLAINTEXT_UPDATES):
+                site_run.config.transport[0].provision(folders)
             files = {party: protocol.Files.read(folder) for party, folder in folders.items()}
         return protocol.KeyBundles(sealed={party: link.send(own, 0, party) for party, own in files.items()})
 
-    def _take_keys(self, part: SiteRun, delivery: protocol.KeyDelivery) -> None:
-        if part.has_begun:
+    def _take_keys(self, site_run: SiteRun, delivery: protocol.KeyDelivery) -> None:
+        if site_run.has_begun:
             raise RefusalError("it takes no new key once a run has begun.")
         # The server is no site, so a key of its making is refused.
-        self._check_known([delivery.maker], self._kit.roster.sites.keys() & part.sites)
-        files = self._link(part.run_id).receive(delivery.sealed, protocol.Files, 0, delivery.maker)
-        files.write(part.run_keys)
+        self._check_known([delivery.maker], self._kit.roster.sites.keys() & site_run.sites)
+        files = self._link(site_run.run_id).receive(delivery.sealed, protocol.Files, 0, delivery.maker)
+        files.write(site_run.run_keys)
         self._log.note(f"Took the run's secret key from {delivery.maker}.")
 
-    def _leave(self, part: SiteRun) -> None:
-        if part.folder.metrics.exists():
-            self._commit(self._ledger.settling([part.run_id]))
-            announce(Job(part.config, part.folder, self._log), self._catalog)
-            self._log.note(f"Run {part.run_id} is finished: {part.folder.path}")
-            self.finished = part.folder
+    def _leave(self, site_run: SiteRun) -> None:
+        if site_run.folder.metrics.exists():
+            self._commit(self._ledger.settling([site_run.run_id]))
+            self._catalog.run_finished(Job(site_run.config, site_run.folder, self._log))
+            self._log.note(f"Run {site_run.run_id} is finished: {site_run.folder.path}")
+            self.finished = site_run.folder

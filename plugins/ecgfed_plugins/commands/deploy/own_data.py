@@ -1,16 +1,11 @@
 """A site's own data: found from its command line alone, and checked before it dials."""
 
-import hashlib
-import shlex
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from difflib import get_close_matches
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from ecgfed_core import (
@@ -19,18 +14,15 @@ from ecgfed_core import (
     Observer,
     RecordNote,
     RunConfig,
-    Train,
+    RunFile,
     UnusableRecordError,
     check_options,
     refusal,
+    signature,
     summarise_notes,
 )
-from ecgfed_core.config.combinations import unmet_needs
-from ecgfed_core.config.runfile import dataset_for
-from ecgfed_core.config.tables import anchor, override
-from ecgfed_core.config.validation import configure
-from ecgfed_core.contracts import STANDARD_LEADS, Dataset, Recording, Source, lead_name, pick_leads
-from ecgfed_plugins.commands.deploy.policy import Labels, Policy
+from ecgfed_core.contracts import STANDARD_LEADS, Dataset, Source, lead_name, pick_leads
+from ecgfed_plugins.commands.deploy.policy import POLICY, Labels, Policy
 
 HARDWARE = ("train.device", "train.threads", "train.precision")
 # The key under which the command line's `Labels` come among a site's overrides.
@@ -44,184 +36,156 @@ NO_PATIENTS = (
 
 
 class Record(NamedTuple):
-    """What a readable record holds, whatever the run. `labels` counts its beats, or the record itself."""
+    """What a readable record holds. `labels` counts its beats, or the record itself."""
 
     patient: str
     signature: str
     labels: Counter[str]
     leads: frozenset[str]
+    fields: frozenset[str]
 
 
-class Mismatch(NamedTuple):
-    """How the data does not suit a run: in the run's words for the server, and in full for the operator."""
+class Contents(NamedTuple):
+    """A dataset's readable records by name, and what is wrong with the others."""
 
-    told: str
-    logged: str
+    dataset: Dataset
+    records: dict[str, Record]
+    notes: list[RecordNote]
+
+    @property
+    def patients(self) -> int:
+        return len({record.patient for record in self.records.values()})
+
+    @property
+    def labels(self) -> Counter[str]:
+        counts = Counter[str]()
+        for record in self.records.values():
+            counts.update(record.labels)
+        return counts
+
+    @property
+    def fields(self) -> list[str]:
+        return sorted({name for record in self.records.values() for name in record.fields})
+
+    def signatures(self, names: Sequence[str]) -> list[str]:
+        return [self.records[name].signature for name in names]
 
 
 @dataclass(frozen=True)
 class OwnData:
-    """`hardware` holds the site's own choices among the `train` keys."""
+    """How `data` is read depends on a run's task. `settings` are the site's own `--set` keys."""
 
-    dataset: Dataset
+    data: str
+    settings: dict[str, Any]
     labels: Labels
-    hardware: dict[str, Any]
-    known: dict[Source, Record | RecordNote] = field(default_factory=dict)
+    catalog: Catalog
+    known: dict[tuple[str, Source], Record | RecordNote] = field(default_factory=dict)
 
     @classmethod
     def check(
         cls, data: str, overrides: Mapping[str, Any], policy: Policy, catalog: Catalog, observer: Observer
     ) -> "OwnData":
-        table: dict[str, Any] = {"dataset": dataset_for(data, catalog), "train": {}, LABELS: {}}
-        for key, value in overrides.items():
-            if key not in (*HARDWARE, LABELS) and not key.startswith("dataset."):
-                raise EcgfedError(f"--set {key}: a site sets only dataset.OPTION and {', '.join(HARDWARE)}.")
-            table = override(table, key, value)
-        problems: list[str] = []
-        dataset = configure("dataset", anchor(table, Path())["dataset"], catalog, problems)
-        typed = (
-            check_options(Labels, table[LABELS], "labels.", problems)
-            if isinstance(table[LABELS], dict)
-            else None
-        )
-        train = check_options(Train, table["train"], "train.", problems)
-        if not (train and typed and isinstance(dataset, Dataset)):
+        settings, problems = dict(overrides), list[str]()
+        table = settings.pop(LABELS, {})
+        for key in (key for key in settings if key not in HARDWARE and not key.startswith("dataset.")):
+            raise EcgfedError(f"--set {key}: a site sets only dataset.OPTION and {', '.join(HARDWARE)}.")
+        if not (isinstance(table, dict) and (typed := check_options(Labels, table, "labels.", problems))):
             raise refusal("--set", problems or ["labels: use --map LABEL=CLASS or --waive LABEL."])
 
-        own = cls(dataset, policy.labels.updated(typed), table["train"])
-        records = own.records(observer).values()
-        notes = [note for note in own.known.values() if isinstance(note, RecordNote)]
-        for line in summarise_notes(notes):
+        own = cls(data, settings, policy.labels.updated(typed), catalog)
+        contents = own._for_any_task(policy.fewest_patients, observer)
+        for line in summarise_notes(contents.notes):
             observer.note(line)
-        if (patients := len({record.patient for record in records})) < policy.fewest_patients:
-            example = "".join([f" {own.record}: {own.detail}." for own in notes if own.detail][:1])
+        if contents.patients < policy.fewest_patients:
+            example = "".join(
+                [f" {note.record}: {note.detail}." for note in contents.notes if note.detail][:1]
+            )
             raise EcgfedError(
-                f"{data} holds readable records of {patients} patient(s), and the policy asks for "
+                f"{data} holds readable records of {contents.patients} patient(s), and the policy asks for "
                 f"{policy.fewest_patients}.{example} Look at the files with `ecgfed inspect`."
             )
-        labels = _count_labels(records)
-        counts = ", ".join(f"{labels[name]:,} {name}" for name in dataset.classes())
-        observer.note(f"The data holds {patients:,} patients. {dataset.unit().capitalize()}s: {counts}.")
-        if policy.budget.unit == "patient" and not dataset.names_patients():
-            observer.note(NO_PATIENTS)
+        for line in _describe(contents, policy):
+            observer.note(line)
         return own
 
-    def records(self, observer: Observer | None = None) -> dict[str, Record]:
-        """By name, including any that came since the site started."""
-        sources = self.dataset.sources(observer or Observer())
-        self.known.update({source: self._read(source) for source in sources if source not in self.known})
-        return {own.name: record for own in sources if isinstance(record := self.known[own], Record)}
-
-    def signatures(self, names: Sequence[str]) -> list[str]:
-        records = self.records()
-        return [records[name].signature for name in names]
-
-    def applied_to(self, config: RunConfig) -> RunConfig:
-        train = config.train.model_copy(update=self.hardware)
-        classes = config.shape.classes
-        own = {"dataset": self.dataset, "train": train, "label_map": self.labels.map_onto(classes) or None}
-        return config.model_copy(update=own | {"classes": classes})
+    def applied_to(self, asked: RunConfig) -> RunConfig:
+        """The server's run on this site's data and hardware, and with its names for the labels."""
+        shape, own = asked.shape, self._read_for(asked.task.table())
+        task = asked.task.fixed_to(shape)
+        if "label_map" in type(task).model_fields:
+            task = task.model_copy(update={"label_map": self.labels.map_onto(shape.classes) or None})
+        hardware = {key.removeprefix("train.") for key in self.settings if key in HARDWARE}
+        train = asked.train.model_copy(update=own.train.model_dump(include=hardware))
+        config = asked.model_copy(update={"task": task, "dataset": own.dataset, "train": train})
+        return config.model_copy(update={"dataset": own.dataset.settled(config)})
 
     def hardware_objections(self, config: RunConfig) -> Iterator[str]:
-        if (self.hardware.get("device") or config.train.device) == "cuda" and not torch.cuda.is_available():
+        if self.settings.get("train.device", config.train.device) == "cuda" and not torch.cuda.is_available():
             yield 'it has no GPU. Set train.device = "auto".'
 
-    def mismatches(self, config: RunConfig) -> Iterator[Mismatch]:
-        if self.dataset.unit() != config.shape.unit:
-            told = f"its labels are of {self.dataset.unit()}s, and the run's of {config.shape.unit}s."
-            told += f" At the server, add `--set dataset.per={self.dataset.unit()}`."
-            yield Mismatch(told, f"This site cannot take part: {told}")
-            return
-        for told in unmet_needs(config.segmenter, [self.dataset]):
-            yield Mismatch(told, told)
-        if (
-            (promise := config.privacy.promise())
-            and promise.unit == "patient"
-            and not self.dataset.names_patients()
-        ):
-            yield Mismatch("it does not know whose each record is.", NO_PATIENTS)
-        records = self.records().values()
-        if lacking := [lead for lead in config.lead_names if self._lacks(lead, records, config)]:
-            yield Mismatch(
-                f"it has no lead {', '.join(lacking)}. Set `leads` to those that all sites have.",
-                f"The run needs lead {', '.join(lacking)}, which most records here lack. Ask the server's "
-                "operator for other leads"
-                + (
-                    f", or start the site again with `{_waiving(lacking)}`."
-                    if config.privacy.promise()
-                    else "."
-                ),
-            )
-        outside = self._outside(config, records)
-        if unsettled := {name: count for name, count in outside.items() if not self.labels.waives(name)}:
-            held = ", ".join(f"{name} ({count:,} {config.shape.unit}s)" for name, count in unsettled.items())
-            yield Mismatch(
-                f"it has {len(unsettled)} label(s) that the run does not name. Name them in `classes`, "
-                "or have its operator map or waive them, as its log says.",
-                f"The run's classes are {', '.join(config.shape.classes)}, and this site also has {held}. "
-                f"Start the site again with `{_mapping(unsettled, config.shape.classes)}` to count them as "
-                f"classes of the run, or with `{_waiving(unsettled)}` to leave them out.",
-            )
+    def contents(self, dataset: Dataset, observer: Observer | None = None) -> Contents:
+        """As they are now, with any records that came since the site started."""
+        contents, options = Contents(dataset, {}, []), repr(dataset.table())
+        for source in dataset.sources(observer or Observer()):
+            if (options, source) not in self.known:
+                self.known[options, source] = _read(dataset, source)
+            if isinstance(found := self.known[options, source], Record):
+                contents.records[source.name] = found
+            else:
+                contents.notes.append(found)
+        return contents
 
-    def notes(self, config: RunConfig) -> Iterator[str]:
-        """In the run's words only: the site's labels come from folders, which may be named anything."""
-        records = self.records().values()
-        mapped = self.labels.map_onto(config.shape.classes)
-        own = {mapped.get(name, name) for name in map(str.casefold, _count_labels(records))}
-        if lacked := [name for name in config.shape.classes if name.casefold() not in own]:
-            yield f"it has no class {', '.join(lacked)}."
-        if waived := self.waived(config):
-            yield f"it leaves out {waived} class(es) that the run does not name."
+    def _read_for(self, task: Mapping[str, Any]) -> RunConfig:
+        return RunFile.of({"task": task}, "--set", self.catalog).changed(self.data, self.settings).assemble()
 
-    def waived(self, config: RunConfig) -> int:
-        return len(self._outside(config, self.records().values()))
-
-    def _outside(self, config: RunConfig, records: Collection[Record]) -> dict[str, int]:
-        wanted = {*map(str.casefold, config.shape.classes), *self.labels.map_onto(config.shape.classes)}
-        return {
-            name: count for name, count in _count_labels(records).items() if name.casefold() not in wanted
-        }
-
-    def _lacks(self, lead: str, records: Collection[Record], config: RunConfig) -> bool:
-        having = sum(lead in record.leads for record in records)
-        if config.privacy.promise():  # Whether a rare lead is here at all can be one patient's secret.
-            return 2 * having < len(records) and not self.labels.waives(lead)
-        return not having
-
-    def _read(self, source: Source) -> Record | RecordNote:
-        try:
-            recording = self.dataset.read(source)
-        except UnusableRecordError as error:
-            return RecordNote(source.name, True, error.reason, error.detail)
-        marks, classes = self.dataset.unit() == "beat" and recording.annotations, self.dataset.classes()
-        labels = Counter(
-            classes[label] for label in (marks.labels.tolist() if marks else [recording.label]) if label >= 0
-        )
-        leads = set()
-        for lead in {*STANDARD_LEADS, *map(lead_name, recording.leads)}:
-            with suppress(UnusableRecordError):
-                pick_leads(recording, [lead])
-                leads.add(lead)
-        return Record(source.patient, _signature(recording), labels, frozenset(leads))
+    def _for_any_task(self, fewest: int, observer: Observer) -> Contents:
+        """No run is known yet, so the data need only suit some task. If none, the default task says why."""
+        faults = list[Contents | EcgfedError]()
+        for task in self.catalog.plugins["task"]:
+            try:
+                contents = self.contents(self._read_for({"name": task}).dataset, observer)
+            except EcgfedError as error:
+                faults.append(error)
+                continue
+            if contents.patients >= fewest and (contents.labels or contents.fields or not faults):
+                return contents
+            faults.append(contents)
+        # Labels or fields that some task can read show what the data is meant for.
+        meant = (own for own in faults if isinstance(own, Contents) and (own.labels or own.fields))
+        if isinstance(fault := next(meant, faults[0]), EcgfedError):
+            raise fault
+        return fault
 
 
-def _count_labels(records: Iterable[Record]) -> Counter[str]:
-    return sum((record.labels for record in records), Counter())
+def _describe(contents: Contents, policy: Policy) -> Iterable[str]:
+    dataset, labels = contents.dataset, contents.labels
+    counts = ", ".join(f"{labels[name]:,} {name}" for name in dataset.classes())
+    yield f"The data holds {contents.patients:,} patients. " + (
+        f"{dataset.unit().capitalize()}s: {counts}." if counts else "It has no labels."
+    )
+    if usable := [name for name in contents.fields if policy.allows_field(name)]:
+        yield f"Runs may use its fields {', '.join(usable)}."
+    if hidden := [name for name in contents.fields if not policy.allows_field(name)]:
+        yield f"No run may use {', '.join(hidden)}, unless you add them to `fields` in {POLICY}."
+    if policy.budget.unit == "patient" and not dataset.names_patients():
+        yield NO_PATIENTS
 
 
-def _mapping(names: Iterable[str], classes: Sequence[str]) -> str:
-    """A class is suggested only where one is spelt much like the label."""
-    spelt = {name.casefold(): name for name in classes}
-    near = {name: get_close_matches(name.casefold(), spelt, 1, cutoff=0.8) for name in names}
-    pairs = (f"{name}={spelt[found[0]] if found else 'CLASS'}" for name, found in near.items())
-    return shlex.join(word for pair in pairs for word in ("--map", pair))
-
-
-def _waiving(names: Iterable[str]) -> str:
-    return shlex.join(word for name in names for word in ("--waive", name))
-
-
-def _signature(recording: Recording) -> str:
-    """Where each lead rises: the same whatever the file's name, units or order of leads, and for any run."""
-    rises = sorted(np.packbits(np.diff(lead) > 0).tobytes() for lead in recording.signal)
-    return hashlib.sha256(b"".join(rises)).hexdigest()[:20]
+def _read(dataset: Dataset, source: Source) -> Record | RecordNote:
+    try:
+        recording = dataset.read(source)
+    except UnusableRecordError as error:
+        return RecordNote.leaving_out(source.name, error)
+    if recording.findings is not None:
+        labels = Counter(name for name, present in recording.findings.items() if present)
+    else:
+        marks, classes = dataset.unit() == "beat" and recording.annotations, dataset.classes()
+        indices = marks.labels.tolist() if marks else [recording.label]
+        labels = Counter(classes[label] for label in indices if label >= 0)
+    leads = set()
+    for lead in {*STANDARD_LEADS, *map(lead_name, recording.leads)}:
+        with suppress(UnusableRecordError):
+            pick_leads(recording, [lead])
+            leads.add(lead)
+    fields = frozenset(name.casefold() for name, text in recording.fields.items() if text.strip())
+    return Record(source.patient, signature(recording.signal), labels, frozenset(leads), fields)

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 
 from ecgfed_core import Catalog, EcgfedError, RunConfig, did_you_mean
 from ecgfed_core.contracts import Options, PrivacyUnit
-from ecgfed_plugins.commands.deploy.rules import SITE_POINTS
+from ecgfed_plugins.commands.deploy.rules import IMPLIED, SITE_POINTS
 from ecgfed_plugins.shared.keys.roster import Document
 
 POLICY = "policy.toml"
@@ -26,6 +26,9 @@ fewest_patients = {policy.fewest_patients}
 # The largest share of patients that may be held out. Their counts leave without noise.
 most_held_out = {policy.most_held_out}
 
+# The columns of a manifest, or fields of a header, that a run may take as an input or predict.
+fields = {fields}
+
 # What a run with differential privacy must protect, and the most that all such runs may spend together.
 [budget]
 unit = "{policy.budget.unit}"
@@ -34,7 +37,7 @@ delta = {policy.budget.delta}
 
 # What becomes of this site's labels that a run does not name. Any other such label stops the site.
 # `map` counts them as one of the run's classes, as in {{ CRBBB = "RBBB" }}.
-# `waive` leaves their records out; it also takes leads that most records lack, and "*" for all of both.
+# `waive` leaves them out. It also takes leads and fields that most records lack, and "*" for all of these.
 [labels]
 map = {{}}
 waive = []
@@ -74,6 +77,7 @@ class Policy(Document):
     insist_on: list[str] = Field(["rsa4096"])
     fewest_patients: int = Field(5, ge=1)
     most_held_out: float = Field(0.4, ge=0, lt=1)
+    fields: list[str] = Field([])
     budget: Budget = Budget()
     labels: Labels = Labels()
     allow: dict[str, list[str]]
@@ -85,6 +89,12 @@ class Policy(Document):
             raise ValueError(f"a site runs no '{point}'. {did_you_mean(point, SITE_POINTS).rstrip('.')}")
         return allow
 
+    def allowed(self, point: str) -> list[str]:
+        return self.allow.get(point, [IMPLIED[point]] if point in IMPLIED else [])
+
+    def allows_field(self, name: str) -> bool:
+        return name.casefold() in map(str.casefold, self.fields)
+
     def check_installed(self, catalog: Catalog, path: Path) -> None:
         known = [name for point in SITE_POINTS for name in catalog.plugins[point]]
         for name in (name for name in self.insist_on if name not in known):
@@ -94,6 +104,16 @@ class Policy(Document):
         used = {plugin.name for plugin in config.plugins}
         for name in (name for name in self.insist_on if name not in used):
             yield f"its policy insists on '{name}'. Add that to the run."
+        if "task" not in self.allow and config.shape.example != "beat":
+            yield (
+                "its policy allows only single labels on beats. For whole records, ask the site to add "
+                f'`task = ["{config.task.name}"]` under [allow] in {POLICY}.'
+            )
+        if names := [name for name in config.task.fields_used(config) if not self.allows_field(name)]:
+            yield (
+                f"its policy does not let a run use the field {', '.join(names)}. Ask the site to add that "
+                f"to `fields`, above the first table in {POLICY}, as in `fields = {json.dumps(names)}`."
+            )
         if (promise := config.privacy.promise()) and promise.unit != self.budget.unit:
             yield f'its policy protects each {self.budget.unit}. Set privacy.unit = "{self.budget.unit}".'
         if round(config.split.validation + config.split.test, 9) > self.most_held_out:
@@ -110,6 +130,8 @@ def default_policy() -> str:
         point: [plugin.name for plugin in catalog.every(point) if plugin in catalog.bundled]
         for point in SITE_POINTS
     }
-    policy = Policy(allow=allow)
+    policy = Policy(allow=allow, fields=["age", "sex"])
     lines = "\n".join(f"{point} = {json.dumps(names)}" for point, names in allow.items())
-    return _TEMPLATE.format(policy=policy, insist_on=json.dumps(policy.insist_on), allow=lines)
+    return _TEMPLATE.format(
+        policy=policy, insist_on=json.dumps(policy.insist_on), fields=json.dumps(policy.fields), allow=lines
+    )

@@ -14,6 +14,8 @@ from ecgfed_plugins.commands.deploy.rules import SITE_POINTS, SITE_SETTINGS
 # Flower's message types. A run's own are "query" and "train".
 INVITE, MAKE_KEYS, TAKE_KEYS, LEAVE = "query.invite", "query.make_keys", "query.take_keys", "query.leave"
 SENT_KEYS = (*SITE_SETTINGS, *SITE_POINTS, "dataset")
+# Options of the task, which older invitations hold outside its table.
+OLDER_KEYS = ("classes", "prior_correction", "operating_point")
 
 
 class RefusalError(EcgfedError):
@@ -33,6 +35,8 @@ class Invitation(Options):
     @classmethod
     def to(cls, config: RunConfig, sites: list[str]) -> "Invitation":
         table = {key: value for key, value in config.table().items() if key in SENT_KEYS}
+        # What a site's labels count as is its operator's to say.
+        table["task"] = {key: value for key, value in config.task.table().items() if key != "label_map"}
         modules = [type(plugin).__module__ for plugin in config.plugins if plugin.hook_point in SITE_POINTS]
         return cls(versions=plugin_packages(modules), run=json.dumps(table, sort_keys=True), sites=sites)
 

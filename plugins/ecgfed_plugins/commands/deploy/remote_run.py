@@ -4,10 +4,9 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, get_args
 
-from ecgfed_core import Catalog, EcgfedError, RunConfig, RunSpec
-from ecgfed_core.config.runfile import changed, resolve
-from ecgfed_core.config.validation import assemble, validate
-from ecgfed_core.contracts import Unit
+from ecgfed_core import Catalog, EcgfedError, RunConfig, RunFile, RunSpec
+from ecgfed_core.contracts import STANDARD_LEADS, Unit
+from ecgfed_plugins.commands.deploy.rules import learns_labels
 from ecgfed_plugins.dataset.aami import CLASSES
 
 # The option of `remote` that may be given with any dataset, since the sites' own can differ from it.
@@ -15,46 +14,61 @@ PER = "per"
 
 
 def deployed_config(spec: RunSpec, overrides: Mapping[str, Any], kit: Path, catalog: Catalog) -> RunConfig:
-    table, origin = resolve(spec, catalog)
-    runtime = {"name": "network", "kit": str(kit.resolve())}
-    overrides = dict(overrides)
-    per = overrides.pop(f"dataset.{PER}", None)
-    table = changed(
-        table, origin, None, {f"runtime.{k}": v for k, v in runtime.items()} | {**overrides}, catalog
-    )
-    if isinstance(dataset := table.get("dataset"), dict) and dataset.get("name") != "remote":
-        table = table | {"dataset": {key: value for key, value in dataset.items() if key != PER}}
+    settings = {"runtime.name": "network", "runtime.kit": str(kit.resolve()), **overrides}
+    per = settings.pop(f"dataset.{PER}", None)
+    run_file = RunFile.find(spec, catalog).changed(None, settings)
+    if isinstance(dataset := run_file.table["dataset"], dict) and dataset.get("name") != "remote":
+        run_file = run_file.replacing(dataset={key: value for key, value in dataset.items() if key != PER})
         per = dataset.get(PER) if per is None else per
     if per not in (None, *get_args(Unit)):
-        raise EcgfedError(f'{origin}: dataset.{PER} is what the sites label: "beat" or "record".')
-    written = assemble(table, catalog, origin)
-    for member in written.dataset.members():
-        for key in member.record_filters:
-            field = type(member).model_fields.get(key)
-            if field and getattr(member, key) != field.default:
-                raise EcgfedError(
-                    f"{origin}: dataset.{key} chooses records, which only a site may do. Remove it; "
-                    f"a site can give `--set dataset.{key}=...` itself."
-                )
+        raise EcgfedError(f'{run_file.origin}: dataset.{PER} is what the sites label: "beat" or "record".')
+    written = run_file.assemble()
+    _check_chooses_no_records(run_file, written)
     if written.runtime.name != "network":
         raise EcgfedError("`ecgfed server` trains over the network. To simulate, use `ecgfed run`.")
-    held = {"partitioner": {"name": "by_site"}, "dataset": _description(written, origin, per)}
-    return validate(table | held, catalog, origin)
+    remote = _description(run_file, written) | ({PER: per} if per else {})
+    return run_file.replacing(partitioner={"name": "by_site"}, dataset=remote).validate()
 
 
-def _description(config: RunConfig, origin: str, per: Unit | None) -> dict[str, Any]:
+def _check_chooses_no_records(run_file: RunFile, config: RunConfig) -> None:
+    """A registry run's own choice among public records is for simulating it, and is passed over."""
+    specs = (run.get("dataset") for run in run_file.registry.runs.values())
+    presets = [own for spec in specs for own in (spec if isinstance(spec, list) else [spec])]
+    for member in config.dataset.members():
+        namesakes = [own for own in presets if isinstance(own, dict) and own.get("name") == member.name]
+        for key in member.record_filters:
+            if not (field := type(member).model_fields.get(key)):
+                continue
+            if getattr(member, key) not in (
+                field.default,
+                *(own.get(key, field.default) for own in namesakes),
+            ):
+                raise EcgfedError(
+                    f"{run_file.origin}: dataset.{key} chooses records, which only a site may do. Remove it; "
+                    f"a site can give `--set dataset.{key}=...` itself."
+                )
+
+
+def _description(run_file: RunFile, config: RunConfig) -> dict[str, Any]:
+    """The table of the `remote` dataset that stands for the run's own."""
+    own, leads, unit, unseen = list[str](), config.leads, "record", ""
     try:
         own, leads, unit = list(config.dataset.classes()), config.lead_names, config.dataset.unit()
     except (EcgfedError, OSError) as error:
-        if not (config.classes and config.leads):
-            raise EcgfedError(
-                f"{origin}: the server cannot look at the data ({str(error).partition('. ')[0]}), so the run "
-                "must say what it holds. "
-                'Add, for example, classes = ["Normal", "RBBB"] and leads = ["I", "II"].'
-            ) from None
-        own, leads, unit = [], config.leads, "record"
-    classes = config.classes or own
-    return {"name": "remote", "labels": classes, "leads": leads, PER: per or _unit(classes, own, unit)}
+        unseen = str(error).partition(". ")[0]
+    remote = {"name": "remote", "labels": own, "leads": leads or list(STANDARD_LEADS), PER: unit}
+    shape = run_file.replacing(dataset=remote).assemble().shape
+    if unseen and not (shape.classes and leads):
+        classes = 'classes = ["Normal", "RBBB"] and ' * learns_labels(config)
+        raise EcgfedError(
+            f"{run_file.origin}: the server cannot look at the data ({unseen}), so the run must say what it "
+            f'holds. Add, for example, {classes}leads = ["I", "II"].'
+        )
+    if not learns_labels(config):
+        return remote | {PER: shape.unit}
+    could_be_beats = config.task.targets == "class" and shape.example == "beat"
+    per = _unit(shape.classes, own, shape.unit) if could_be_beats else "record"
+    return remote | {"labels": shape.classes, PER: per}
 
 
 def _unit(classes: Collection[str], own: Collection[str], own_unit: Unit) -> Unit:

@@ -6,18 +6,25 @@ from ecgfed_core import RunConfig
 from ecgfed_core.contracts import PLAINTEXT_UPDATES
 
 # The hook points whose plugins the server chooses and a site runs.
-SITE_POINTS = ("filter", "segmenter", "model", "loss", "privacy", "aggregator", "transport")
-SITE_SETTINGS = (
-    "seed",
-    "rounds",
-    "leads",
-    "rate",
-    "classes",
-    "prior_correction",
-    "operating_point",
-    "split",
-    "train",
+SITE_POINTS = (
+    "task",
+    "filter",
+    "segmenter",
+    "model",
+    "loss",
+    "privacy",
+    "aggregator",
+    "suspension",
+    "transport",
 )
+SITE_SETTINGS = ("seed", "rounds", "leads", "rate", "split", "train")
+# What a policy or a stored invitation means where it is older than these two hook points.
+IMPLIED = {"task": "single_label", "suspension": "skill"}
+
+
+def learns_labels(config: RunConfig) -> bool:
+    """Whether the run's outputs are named after its dataset's labels."""
+    return config.task.targets in ("class", "labels")
 
 
 def unsafe(config: RunConfig) -> Iterator[str]:

@@ -4,7 +4,7 @@ import shutil
 import time
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 from flwr.app import Message
@@ -15,12 +15,11 @@ from ecgfed_core import (
     SITE_STATE,
     Checkpoint,
     Cohort,
-    EcgfedError,
     Final,
     Holding,
+    Instruction,
     Introduction,
     Member,
-    Observer,
     RecordNote,
     Report,
     RunConfig,
@@ -31,50 +30,16 @@ from ecgfed_core import (
     empty_context,
     from_records,
     gather,
-    load_cohort,
     save_arrays,
     write_csv,
     write_file,
     write_summary,
 )
-from ecgfed_core.contracts import Promise
+from ecgfed_core.contracts import Detail, Predictions, Promise, Statistics
 from ecgfed_plugins.commands.deploy.ledger import Role
 from ecgfed_plugins.shared.keys.kit import KEYS, Kit
-from ecgfed_plugins.shared.scores.tally import Tally
 
 ACCOUNT = "account.json"
-
-
-def cohort_for(config: RunConfig, observer: Observer, begun: bool) -> Cohort:
-    """In a private run, a site with no usable record takes part as one with a single patient would."""
-    try:
-        return load_cohort(config, observer, trained=begun)
-    except EcgfedError as error:
-        if not config.privacy.promise() or "gave no beats" not in str(error):
-            raise
-        observer.note(f"{error} This site will send only noise.")
-    shape, none = config.shape, np.zeros(0, np.int64)
-    beats, features = np.zeros((0, len(shape.leads), shape.samples), np.float32), np.zeros((0, 2), np.float32)
-    missed = np.zeros((0, len(shape.classes)), np.int64)
-    return Cohort(
-        Path(),
-        shape,
-        "",
-        [],
-        [],
-        [],
-        [],
-        [],
-        beats,
-        missed,
-        beats,
-        features,
-        features,
-        features,
-        none,
-        none,
-        none,
-    )
 
 
 @dataclass
@@ -90,6 +55,8 @@ class SiteRun:
     weights: int
     # How many of its labels it leaves out, if the server may know.
     waived: int | None
+    # How its data differs from the run, in the run's words.
+    notes: list[str]
 
     def __post_init__(self) -> None:
         self.run_id, self.home = self.folder.path.name, self.folder.sites / self.kit.party
@@ -108,11 +75,11 @@ class SiteRun:
     def cost(self) -> Promise | None:
         """Of what it has computed for release so far."""
         privacy = self.config.privacy
-        return privacy.cost(SiteState.load(self.home / SITE_STATE).ledger) if privacy.promise() else None
+        return privacy.cost(SiteState.load(self.home / SITE_STATE).guard) if privacy.promise() else None
 
     @cached_property
     def patients(self) -> dict[str, int]:
-        real = {role: rows[self.cohort.labels[rows] >= 0] for role, rows in vars(self.holding).items()}
+        real = {role: rows[self.cohort.labelled[rows]] for role, rows in vars(self.holding).items()}
         return {role: len(np.unique(self.cohort.patients[rows])) for role, rows in real.items()}
 
     @property
@@ -151,31 +118,44 @@ class SiteRun:
             self.cohort,
             self._labelled,
             run_keys=self.run_keys,
-            vet=self._vet,
+            vet_introduction=self._vet_introduction,
+            vet_report=self._vet_report,
         )
         return client_app(site)
 
-    def _vet(self, reply: Introduction | Report) -> Introduction | Report:
-        if isinstance(reply, Introduction):
-            self._account.members[self.kit.party] = Member(introduction=reply)
-            return reply.model_copy(update={"withholds": self.too_small, "waived": self.waived})
-        if reply.test:
-            self._write_metrics(reply, reply.test)
-        nothing = Tally(confusion=np.zeros_like(reply.validation.confusion).tolist())
-        kept_back: dict[str, Tally | None] = {
-            role: nothing for role in self.too_small if getattr(reply, role)
+    def _vet_introduction(self, introduction: Introduction) -> Introduction:
+        self._account.members[self.kit.party] = Member(introduction=introduction)
+        return introduction.model_copy(update={"withholds": self.too_small, "waived": self.waived})
+
+    def _vet_report(self, instruction: Instruction, report: Report) -> Report:
+        if report.test is not None:
+            self._account.tuned = instruction.tuned
+            self._write_metrics(report, report.test)
+        kept_back: dict[str, Any] = {
+            role: self._statistics_of_no_rows(instruction.detail(role))
+            for role in self.too_small
+            if getattr(report, role) is not None
+        }
+        kept_back["unscored"] = {
+            role: rows for role, rows in report.unscored.items() if role not in kept_back
         }
         if "validation" in kept_back:
             kept_back["health"] = None
-        return reply.model_copy(update=kept_back)
+        return report.model_copy(update=kept_back)
 
-    def _write_metrics(self, report: Report, test: Tally) -> None:
+    def _statistics_of_no_rows(self, detail: Detail) -> Statistics:
+        task, shape, none = self.config.task, self.cohort.shape, np.zeros(0, np.int64)
+        outputs, missed = np.zeros((0, shape.outputs), np.float32), np.zeros(shape.outputs, np.int64)
+        predictions = Predictions(outputs, self.cohort.targets[:0], none, none, outputs, missed)
+        return task.statistics(predictions, shape, detail)
+
+    def _write_metrics(self, report: Report, test: Statistics) -> None:
         name, account = self.kit.party, self._account
         account.members[name].spent = report.spent
-        account.doubts = [
+        account.notes = [
             f"These are the figures of site {name} alone, for the model of the whole federation."
         ]
         final = {name: Final(validation=report.validation, test=test)}
         write_summary(self.folder.summary, self.config, account, final)
-        gather(self.folder, self.cohort.shape)
+        gather(self.folder, self.config, self.cohort.shape)
         shutil.rmtree(self.folder.server)

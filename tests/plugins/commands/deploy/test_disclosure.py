@@ -23,7 +23,7 @@ def visit(kits, exports, tmp_path, monkeypatch):
 
     def fixed_counts(guard):
         release(guard)
-        guard.ledger.update(size=20, class_counts=[9.0, 8.0, 7.0])
+        guard.state.update(size=20, class_counts=[9.0, 8.0, 7.0])
 
     monkeypatch.setattr(DpSgd, "_release_counts", fixed_counts)
     # What is not finite stays so.
@@ -74,7 +74,7 @@ def with_v6(patient):
 
 def test_changing_adding_or_removing_a_training_patient_changes_nothing_else(visit):
     expected = transcript(visit, waive="*")
-    assert isinstance(expected[2], Report) and expected[2].update and np.any(expected[3].test.confusion)
+    assert isinstance(expected[2], Report) and expected[2].update and np.any(expected[3].test["confusion"])
     changes = [
         lambda patient: relabel(patient, "Brugada"),
         lambda patient: relabel(patient, "Unheard of"),

@@ -9,12 +9,13 @@ import pytest
 from benchmarks.parties import CLASSES, LEADS
 from ecgfed_core import Catalog, EcgfedError
 from ecgfed_core.federation.server import Server
-from ecgfed_plugins.commands.deploy import grid, protocol, superlink, supernode
+from ecgfed_plugins.commands.deploy import network_grid, protocol
 from ecgfed_plugins.commands.deploy.hospital import Hospital
 from ecgfed_plugins.commands.deploy.ledger import Ledger
 from ecgfed_plugins.commands.deploy.log import Log
 from ecgfed_plugins.commands.deploy.provisioning import provision
 from ecgfed_plugins.commands.deploy.serving import run_server
+from ecgfed_plugins.shared.flower import superlink, supernode
 from ecgfed_plugins.shared.keys.kit import Kit
 from tests.support import history
 
@@ -36,8 +37,8 @@ class PowerCut(BaseException):
 def start_sites(kits, exports, monkeypatch):
     monkeypatch.setattr(superlink, "HOLD_SECONDS", 0.1)
     monkeypatch.setattr(supernode, "RETRY_SECONDS", 0.05)
-    monkeypatch.setattr(grid, "DIALLING_SECONDS", 1.0)
-    monkeypatch.setattr("ecgfed_plugins.commands.deploy.hospital.announce", lambda job, catalog: None)
+    monkeypatch.setattr(network_grid, "DIALLING_SECONDS", 1.0)
+    monkeypatch.setattr(Catalog, "run_finished", lambda catalog, job: None)
     # PyTorch's random state and thread count belong to the process.
     done, one_at_a_time = threading.Event(), threading.Lock()
 
@@ -127,6 +128,6 @@ def test_an_absent_sites_backlog_is_not_sent_and_a_revoked_one_does_not_block_a_
 def test_a_server_stopped_while_sending_sites_off_finishes_without_them(kits, start_sites, monkeypatch):
     start_sites("abc", dies_at=(protocol.LEAVE, "0"))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("ecgfed_core.api.gather", lambda folder, shape: 1 / 0)
+        patch.setattr("ecgfed_core.api.gather", lambda *arguments: 1 / 0)
         run_server(kits / "server", RUN)
     assert all(site["test"] for site in run_server(kits / "server", RUN).metrics["sites"].values())

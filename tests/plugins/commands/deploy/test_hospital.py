@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.parties import CLASSES, LEADS
 from ecgfed_core import Catalog, EcgfedError
-from ecgfed_core.config.runfile import stored_config
+from ecgfed_core.config.runfile import RunFile
 from ecgfed_core.contracts import SERVER
 from ecgfed_core.federation.link import ClearCodec, Link
 from ecgfed_core.federation.messages import Change, Hello, Instruction, Introduction, Report
@@ -112,9 +112,10 @@ def test_patients_keep_their_role_whatever_the_seed_the_split_or_their_name(own_
 
     def held(overrides):
         visit.begin(overrides)
-        part = visit.site._part
-        likenesses = np.array(visit.site._data.signatures(part.cohort.record_names))[part.cohort.records]
-        return {role: set(likenesses[rows]) for role, rows in vars(part.holding).items()}
+        site_run = visit.site._site_run
+        contents, cohort = visit.site._data.contents(site_run.config.dataset), site_run.cohort
+        signatures = np.array(contents.signatures(cohort.record_names))[cohort.records]
+        return {role: set(signatures[rows]) for role, rows in vars(site_run.holding).items()}
 
     for late in sorted(visit.data.glob("*/*"))[::5]:
         late.rename(visit.data.parent / f"{late.parent.name} {late.name}")
@@ -136,11 +137,11 @@ def test_a_held_out_set_grows_by_enough_patients_at_once_or_not_at_all(own_copy)
     for patient in late:
         patient.rename(visit.data.parent / patient.name)
     visit.begin()
-    assert visit.site._part.patients == {"train": 18, "validation": 2, "test": 5}
+    assert visit.site._site_run.patients == {"train": 18, "validation": 2, "test": 5}
     for patient in late:
         (visit.data.parent / patient.name).rename(patient)
     visit.begin()
-    assert visit.site._part.patients == {"train": 38, "validation": 2, "test": 10}
+    assert visit.site._site_run.patients == {"train": 38, "validation": 2, "test": 10}
 
 
 def test_a_run_does_not_go_on_with_records_that_another_option_lets_in(own_copy):
@@ -168,7 +169,7 @@ def test_labels_outside_the_run_stop_a_site_until_its_operator_waives_them(own_c
     told = ["it leaves out 1 class(es) that the run does not name."]
     assert visit.invite(run).notes == (told if privacy == "none" else [])
     visit.edit_policy("waive = []", 'waive = ["*"]')
-    assert isinstance(visit.begin(run), Introduction) and sum(visit.site._part.patients.values()) == 32
+    assert isinstance(visit.begin(run), Introduction) and sum(visit.site._site_run.patients.values()) == 32
 
 
 def test_a_mapped_label_counts_as_the_class_and_a_waived_one_is_declared(own_copy):
@@ -184,9 +185,10 @@ def test_a_mapped_label_counts_as_the_class_and_a_waived_one_is_declared(own_cop
     visit.edit_policy("map = {}", 'map = { CRBBB = "RBBB" }')
     assert visit.begin().waived == 0
     folder = RunFolder(visit.kits / "a" / "runs" / visit.run_id)
-    cohort, _ = reopen_data(folder, stored_config(folder.config, Catalog()), Observer())
-    assert np.bincount(cohort.labels[np.unique(cohort.records, return_index=True)[1]]).tolist() == [25, 25]
+    cohort, _ = reopen_data(folder, RunFile.stored(folder.config, Catalog()), Observer())
+    assert np.bincount(cohort.targets[np.unique(cohort.records, return_index=True)[1]]).tolist() == [25, 25]
     assert "may not set label_map" in visit.invite(smuggled={"label_map": {"CRBBB": "Normal"}})
+    assert "may not set label_map" in visit.invite(smuggled={"task": {"label_map": {"CRBBB": "Normal"}}})
 
 
 def test_a_site_that_names_no_patients_promises_only_records(own_copy):
@@ -262,9 +264,10 @@ def test_counts_over_too_few_patients_stay_at_the_site(visit):
     visit.edit_policy("fewest_patients = 5", "fewest_patients = 11")
     assert visit.begin().withholds == ["validation", "test"]
     report = visit.instruct("train")
-    assert report.update and report.health is None and not np.any(report.validation.confusion)
+    assert report.update and report.health is None and not np.any(report.validation["confusion"])
     report = visit.instruct("finish")
-    assert not np.any(report.test.confusion) and report.test.histograms is None
+    assert not np.any(report.test["confusion"])
+    assert not any(column["cases"] or column["controls"] for column in report.test["histograms"])
     own = json.loads((visit.kits / "a" / "runs" / visit.run_id / "metrics.json").read_text())
     assert np.sum(own["test"]["confusion"]) == 10
     visit.edit_policy("fewest_patients = 11", "fewest_patients = 36")
@@ -279,7 +282,7 @@ def test_an_exception_stays_in_the_sites_log(visit, monkeypatch):
     changes = [Change(round=0, payload=ClearCodec().encode(weights))]
     monkeypatch.setattr(Compact, "inputs", lambda self: open("mrn-a-0007"))  # noqa: PTH123, SIM115
     reply = visit.send(
-        "train", Instruction(task="train", changes=changes, class_counts=[1.0, 1.0]), Report, 1
+        "train", Instruction(duty="train", changes=changes, class_counts=[1.0, 1.0]), Report, 1
     )
     assert reply == "it failed, and its own log says why." and "mrn-a-0007" in visit.log
 

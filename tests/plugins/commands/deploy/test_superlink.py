@@ -17,10 +17,11 @@ import pytest
 from flwr.app import Error, Message
 
 from ecgfed_core import EcgfedError
-from ecgfed_core.federation.wire import from_records, to_records
-from ecgfed_plugins.commands.deploy import grid, superlink, supernode, transfer
+from ecgfed_core.federation.wire import _request, from_records, to_records
+from ecgfed_plugins.commands.deploy import network_grid
 from ecgfed_plugins.commands.deploy.network_grid import NetworkGrid, Patience
 from ecgfed_plugins.commands.deploy.provisioning import own_keys, provision
+from ecgfed_plugins.shared.flower import superlink, supernode, transfer
 from ecgfed_plugins.shared.flower.superlink import SuperLink
 from ecgfed_plugins.shared.flower.supernode import SuperNode
 from ecgfed_plugins.shared.keys.kit import CERTIFICATE, NODE_KEY, Kit
@@ -39,6 +40,9 @@ class Network:
         self.grid = NetworkGrid(self.link, lambda message: self.patience, self.notes.append)
         stack.enter_context(self.kit.in_use())
         stack.enter_context(self.link.listening(None, self.notes.append))
+
+    def request(self, site, payload):
+        return _request(payload, self.link.run.run_id, self.link.nodes[site], "train", 0)
 
     def node(self, site, answer=echo, kit=None, **options):
         kit = kit or Kit.open(self.kits / site, of_server=False)
@@ -63,7 +67,7 @@ class Network:
         self.stack.callback(done.set)
 
     def ask(self, sites, payload=b"abc", timeout=60):
-        messages = [Message(to_records(payload), self.link.nodes[site], "train") for site in sites]
+        messages = [self.request(site, payload) for site in sites]
         replies = {m.metadata.src_node_id: m for m in self.grid.send_and_receive(messages, timeout=timeout)}
         return {site: replies[node] for site in sites if (node := self.link.nodes[site]) in replies}
 
@@ -89,7 +93,7 @@ def eventually(condition):
 def network(kits, monkeypatch):
     monkeypatch.setattr(superlink, "HOLD_SECONDS", 0.1)
     monkeypatch.setattr(supernode, "RETRY_SECONDS", 0.05)
-    monkeypatch.setattr(grid, "DIALLING_SECONDS", 0.1)
+    monkeypatch.setattr(network_grid, "DIALLING_SECONDS", 0.1)
     with ExitStack() as stack:
         yield Network(kits, stack)
 
@@ -326,7 +330,7 @@ def test_a_site_cannot_answer_for_another(network):
 
     network.join("a", pose)
     network.patience = Patience(0)
-    network.link.post(network.link.nodes["a"], Message(to_records(b""), network.link.nodes["a"], "train"))
+    network.link.post(network.link.nodes["a"], network.request("a", b""))
     eventually(lambda: network.said("400 Bad Request"))
     assert not any(box.reply for box in network.link.boxes.values())
 

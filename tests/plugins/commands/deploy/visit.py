@@ -3,13 +3,11 @@
 import json
 import secrets
 
-from flwr.app import Message
-
 from benchmarks.parties import CLASSES, LEADS
 from ecgfed_core import Catalog, load_config
 from ecgfed_core.federation.link import ClearCodec
 from ecgfed_core.federation.messages import Change, Hello, Instruction, Introduction, Report
-from ecgfed_core.federation.wire import act_as_server, from_records, to_records
+from ecgfed_core.federation.wire import _request, from_records
 from ecgfed_core.learning.weights import build_network, read_weights
 from ecgfed_plugins.commands.deploy import protocol
 from ecgfed_plugins.commands.deploy.hospital import Hospital
@@ -33,7 +31,6 @@ class Visit:
         for kit in (self.server, Kit.open(kits / "a", of_server=False)):
             with kit.in_use():
                 pass
-        act_as_server()
         self.restart()
 
     def restart(self, overrides=None):
@@ -48,7 +45,7 @@ class Visit:
 
     def send(self, kind, content, expected, number=0):
         link = self.server.link(self.run_id)
-        message = Message(to_records(link.send(content, number, "a")), 2, kind, group_id=str(number))
+        message = _request(link.send(content, number, "a"), 1, 2, kind, number)
         reply = self.site.answer(self.run_id, message)
         return (
             reply.error.reason
@@ -69,12 +66,12 @@ class Visit:
         consent = self.invite(overrides)
         return consent if isinstance(consent, str) else self.send("query", Hello(), Introduction)
 
-    def instruct(self, task, number=1):
+    def instruct(self, duty, number=1, tuned=None):
         weights = ClearCodec().encode(read_weights(build_network(self.config.model, self.config.shape)))
         changes = [Change(round=0, payload=weights), *(Change(round=done) for done in range(1, number))]
-        counts = [1.0] * len(self.config.shape.classes)
+        counts = [1.0] * len(self.config.task.count_names(self.config.shape))
         return self.send(
-            "train", Instruction(task=task, changes=changes, class_counts=counts), Report, number
+            "train", Instruction(duty=duty, changes=changes, class_counts=counts, tuned=tuned), Report, number
         )
 
     @property
