@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 
 from ecgfed_core import Catalog, EcgfedError, RunConfig, did_you_mean
 from ecgfed_core.contracts import Options, PrivacyUnit
-from ecgfed_plugins.commands.deploy.rules import IMPLIED, SITE_POINTS
+from ecgfed_plugins.commands.deploy.rules import IMPLIED, SITE_POINTS, fields_used
 from ecgfed_plugins.shared.keys.roster import Document
 
 POLICY = "policy.toml"
@@ -109,7 +109,7 @@ class Policy(Document):
                 "its policy allows only single labels on beats. For whole records, ask the site to add "
                 f'`task = ["{config.task.name}"]` under [allow] in {POLICY}.'
             )
-        if names := [name for name in config.task.fields_used(config) if not self.allows_field(name)]:
+        if names := [name for name in fields_used(config) if not self.allows_field(name)]:
             yield (
                 f"its policy does not let a run use the field {', '.join(names)}. Ask the site to add that "
                 f"to `fields`, above the first table in {POLICY}, as in `fields = {json.dumps(names)}`."

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ecgfed_core import RunConfig
 from ecgfed_core.contracts import PLAINTEXT_UPDATES
+from ecgfed_plugins.shared.fields import fields_of
 
 # The hook points whose plugins the server chooses and a site runs.
 SITE_POINTS = (
@@ -25,6 +26,13 @@ IMPLIED = {"task": "single_label", "suspension": "skill"}
 def learns_labels(config: RunConfig) -> bool:
     """Whether the run's outputs are named after its dataset's labels."""
     return config.task.targets in ("class", "labels")
+
+
+def fields_used(config: RunConfig) -> list[str]:
+    return [
+        *([getattr(config.task, "target", "")] if config.task.targets == "number" else []),
+        *fields_of(config),
+    ]
 
 
 def unsafe(config: RunConfig) -> Iterator[str]:

@@ -12,7 +12,7 @@ from ecgfed_core import Cohort, RunConfig
 from ecgfed_core.contracts import Shape
 from ecgfed_plugins.commands.deploy.own_data import NO_PATIENTS, Contents
 from ecgfed_plugins.commands.deploy.policy import Labels
-from ecgfed_plugins.commands.deploy.rules import learns_labels
+from ecgfed_plugins.commands.deploy.rules import fields_used, learns_labels
 
 
 class Mismatch(NamedTuple):
@@ -100,7 +100,7 @@ class Suitability:
 
     def _lacking_fields(self) -> Iterator[Mismatch]:
         held = [record.fields for record in self.contents.records.values()]
-        used = map(str.casefold, self.config.task.fields_used(self.config))
+        used = map(str.casefold, fields_used(self.config))
         if lacking := [name for name in used if self._lacks(name, held)]:
             yield Mismatch(
                 f"it has no field {', '.join(lacking)}. Use only fields that all sites have.",
