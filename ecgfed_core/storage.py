@@ -19,7 +19,8 @@ from safetensors import SafetensorError, safe_open
 
 from ecgfed_core.errors import EcgfedError
 
-FORMAT = 1
+# Of every file that is read back. Format 2 has tasks; each reader also takes format 1.
+FORMAT = 2
 FORMULA_OPENERS = tuple("=+-@\t\r")
 Arrays = dict[str, NDArray[Any]]
 
@@ -129,5 +130,7 @@ def load_arrays(path: Path) -> tuple[Arrays, dict[str, Any]]:
 
 
 def check_format(path: Path | str, version: object) -> None:
-    if version != FORMAT:
-        raise EcgfedError(f"{path} has format {version}, and this ecgfed reads {FORMAT}. Upgrade ecgfed.")
+    if version not in range(1, FORMAT + 1):
+        raise EcgfedError(
+            f"{path} has format {version}, and this ecgfed reads up to {FORMAT}. Upgrade ecgfed."
+        )

@@ -78,7 +78,7 @@ class Checkpoint(BaseModel):
                 f"{path} is damaged or from a newer ecgfed. Restore it from a copy, upgrade, or start anew."
             ) from None
         check_format(path, checkpoint.format)
-        return checkpoint
+        return checkpoint.model_copy(update={"format": FORMAT})
 
     def save(self, path: Path) -> None:
         write_file(path, self.model_dump_json().encode())

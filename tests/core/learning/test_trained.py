@@ -38,7 +38,7 @@ def test_prior_correction_lifts_rare_classes_and_not_absent_ones():
     [
         ("model.safetensors", lambda content: content[:100], "damaged"),
         ("config.toml", lambda content: content.replace(b"width = 8", b"width = 9"), "does not fit"),
-        ("metrics.json", lambda content: content.replace(b'"format": 1', b'"format": 99'), "Upgrade"),
+        ("metrics.json", lambda content: content.replace(b'"format": 2', b'"format": 99'), "Upgrade"),
     ],
 )
 def test_a_damaged_folder_is_named(finished, tmp_path, name, damage, message):
