@@ -112,7 +112,7 @@ class Task(Plugin):
 
     def no_targets(self, shape: Shape) -> NDArray[Any]:
         """Targets of no rows, shaped as `examples` gives them, for a site with no usable record."""
-        return np.zeros(0, np.int64) if self.targets == "class" else np.zeros((0, shape.outputs), np.float32)
+        return np.zeros((0, shape.outputs), np.float32)
 
     def count_names(self, shape: Shape) -> Sequence[str]:
         """The columns of `counts`."""

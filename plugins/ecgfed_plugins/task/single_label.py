@@ -115,6 +115,9 @@ class SingleLabel(TaskOfClasses):
             raise UnusableRecordError(NO_LABEL)
         return np.array(label, np.int64)
 
+    def no_targets(self, shape: Shape) -> NDArray[Any]:
+        return np.zeros(0, np.int64)
+
     def count_names(self, shape: Shape) -> Sequence[str]:
         return shape.classes
 
