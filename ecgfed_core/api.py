@@ -95,6 +95,8 @@ def carry_out(
 ) -> Result:
     """Train a run that is already resolved."""
     check_installed(config.plugins)
+    if config.tensorboard:
+        check_extra("`tensorboard = true`", {"tensorboard": "tensorboard"})
     if config.init_from and not resume:
         RunFolder(Path(config.init_from)).finished_model()
     with nullcontext(observer) if observer else showing_progress() as watcher:

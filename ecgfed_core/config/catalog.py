@@ -50,6 +50,7 @@ class Catalog:
         self.faults: list[str] = []
         self.bundled: set[object] = set()  # The plugins and commands that come with ecgfed.
         self._loaded: list[object] = []
+        self._failures: set[object] = set()
         entries = [
             (entry.dist and entry.dist.name == "ecgfed", entry) for entry in entry_points(group="ecgfed")
         ]
@@ -74,15 +75,16 @@ class Catalog:
     def run_finished(self, job: Job) -> None:
         self._fire("run_finished", "The run is saved", job=job)
 
-    def _fire(self, name: str, comfort: str, **arguments: Any) -> None:
+    def _fire(self, name: str, comfort: str, job: Job, **arguments: Any) -> None:
+        """A failure is told once, however many rounds repeat it."""
         for hook in (getattr(relay, name) for relay in self._relays):
             try:
-                hook(**arguments)
+                hook(job=job, **arguments)
             except Exception as error:
                 package = hook.get_hookimpls()[0].plugin_name
-                arguments["job"].observer.note(
-                    f"{comfort}, but {package} then failed: {describe_failure(error)}"
-                )
+                if (failure := (name, package, type(error), job.folder.path)) not in self._failures:
+                    self._failures.add(failure)
+                    job.observer.note(f"{comfort}, but {package} then failed: {describe_failure(error)}")
 
     def use_file(self, path: Path) -> None:
         """Load a plugin file that the user chose, and let run folders use it from now on."""

@@ -9,12 +9,14 @@
 import pytest
 
 pytest.register_assert_rewrite(
-    *(f"{__name__}.{module}" for module in ("base", "data", "federation", "learning"))
+    *(f"{__name__}.{module}" for module in ("base", "data", "federation", "learning", "suspension", "task"))
 )
 
 from ecgfed_core.testing.data import DatasetSuite, FilterSuite, PartitionerSuite, SegmenterSuite  # noqa: E402
 from ecgfed_core.testing.federation import AggregatorSuite, RuntimeSuite, TransportSuite  # noqa: E402
 from ecgfed_core.testing.learning import ExplainerSuite, LossSuite, ModelSuite, PrivacySuite  # noqa: E402
+from ecgfed_core.testing.suspension import SuspensionSuite  # noqa: E402
+from ecgfed_core.testing.task import TaskSuite  # noqa: E402
 
 __all__ = [
     "AggregatorSuite",
@@ -27,5 +29,7 @@ __all__ = [
     "PrivacySuite",
     "RuntimeSuite",
     "SegmenterSuite",
+    "SuspensionSuite",
+    "TaskSuite",
     "TransportSuite",
 ]

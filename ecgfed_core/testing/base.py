@@ -1,9 +1,15 @@
 """What is asked of every plugin."""
 
+import json
 import tomllib
 from typing import Any
 
 import tomli_w
+
+
+def through_json(value: object) -> Any:
+    """As the other party gets it. NaN and NumPy's types do not pass."""
+    return json.loads(json.dumps(value, allow_nan=False))
 
 
 class PluginSuite:

@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ecgfed_core.config.catalog import Catalog
 from ecgfed_core.config.run_config import RunConfig
 from ecgfed_core.config.runfile import RunFile
-from ecgfed_core.contracts import Input, Shape
+from ecgfed_core.contracts import Input, Model, Shape
 from ecgfed_core.data.cohort import Cohort, KeptRecord, write_cohort
 from ecgfed_core.data.recording import Annotations, Recording, Source
 
@@ -26,6 +27,28 @@ def sample_config() -> RunConfig:
 
 
 SHAPE = sample_config().shape
+
+
+class _Asking(Model):
+    name = "asking"
+
+    names: list[str]
+
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(self.names)
+
+    def build(self, shape: Shape) -> nn.Module:
+        raise AssertionError("only its inputs may be asked for")
+
+
+def asking_for(config: RunConfig, inputs: Sequence[Input]) -> RunConfig:
+    return config.model_copy(update={"model": _Asking(names=list(inputs))})
+
+
+def sample_shape(model: Model, task: str | dict[str, Any] | None) -> Shape:
+    """That of short beats of two leads or, given a task, that which it has on simulated patients."""
+    config = sample_config() if task is None else RunFile.of({"task": task}, "task", Catalog()).assemble()
+    return config.model_copy(update={"model": model}).shape
 
 
 def sample_recording(seed: int = 0, seconds: float = 20) -> Recording:

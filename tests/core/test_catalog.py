@@ -6,8 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from ecgfed_core import Catalog, EcgfedError, catalog, hookimpl, hookspecs, load_config, load_model
+from ecgfed_core import Catalog, EcgfedError, hookimpl, hookspecs, load_config, load_model
 from ecgfed_core.cli.commands import usable_commands
+from ecgfed_core.config import catalog
 from ecgfed_core.contracts import Codec, Envelope, Filter, Guard, Plugin
 from ecgfed_plugins.filter.bandpass import Bandpass
 from ecgfed_plugins.filter.none import NoFilter
@@ -89,7 +90,7 @@ def test_a_faulty_command_spoils_no_other():
 def test_the_reference_names_every_hook_method_and_bundled_plugin():
     page, bundled = (Path(__file__).parents[2] / "docs" / "plugins.md").read_text(), Catalog()
     hooks = {name for name, spec in vars(hookspecs).items() if hasattr(spec, "ecgfed_spec")}
-    assert set(re.findall(r"`(register_\w+|run_finished)", page)) == hooks
+    assert set(re.findall(r"`(register_\w+|round_finished|run_finished)", page)) == hooks
     for contract, hook in catalog.HOOKS.items():
         (row,) = (
             line for line in page.splitlines() if line.startswith(f"| `{contract.hook_point}` | `{hook}`")

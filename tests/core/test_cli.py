@@ -36,7 +36,7 @@ def test_runs_shows_users_text_as_text(cli):
 def test_plugins_lists_options_with_their_defaults(cli):
     code, output = cli("plugins")
     assert code == 0
-    for expected in ("rsa4096", 'wavelet = "db5"', "levels = 9", "suspension.patience = 3"):
+    for expected in ("rsa4096", 'wavelet = "db5"', "levels = 9", "patience = 3"):
         assert expected in output
     assert "rsa4096" not in cli("plugins", "loss")[1]
     assert "Did you mean 'model'" in cli("plugins", "models")[1]

@@ -6,10 +6,9 @@ import tomli_w
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ecgfed_core import Catalog, EcgfedError, load_config
+from ecgfed_core import Catalog, EcgfedError, RunFile, load_config
 from ecgfed_core.config import Settings
 from ecgfed_core.config.registry import Registry
-from ecgfed_core.config.runfile import dataset_for
 from ecgfed_core.config.tables import parse_overrides, read_toml
 
 CATALOG = Catalog()
@@ -40,7 +39,36 @@ def test_defaults_are_safe():
     config = load_config({})
     assert config.split.by == "patient"
     assert [layer.name for layer in config.transport] == ["rsa4096"]
-    assert config.aggregator.suspension.enabled
+    assert config.suspension.enabled
+
+
+def test_a_tasks_defaults_fill_only_what_the_run_leaves_open():
+    config = load_config({"task": "multilabel", "model": {"width": 8}})
+    assert (config.rate, config.model.name, config.model.width, config.loss.name) == (
+        100,
+        "strip_cnn",
+        8,
+        "bce",
+    )
+    config = load_config({"rate": 250, "model": "resnet1d"}, overrides={"task": "regression"})
+    assert (config.rate, config.model.name, config.loss.name) == (250, "resnet1d", "huber")
+    assert load_config({"task": "multilabel"}, overrides={"task": "single_label"}) == load_config({})
+
+
+def test_a_tasks_options_mean_the_same_at_the_top_and_in_its_table():
+    above, within = (with_set(f'{key}=["N", "V"]') for key in ("classes", "task.classes"))
+    assert above.table() == within.table() and above.table()["classes"] == ["N", "V"]
+    assert with_set('task.classes=["N", "V"]', 'classes=["N", "S"]').shape.classes == ["N", "S"]
+    assert load_config(above.table(), overrides={"task.classes": ["N", "S"]}).shape.classes == ["N", "S"]
+    assert len(load_config(within.table(), overrides={"classes": "none"}).shape.classes) == 5
+
+
+def test_suspension_is_still_set_through_the_aggregator():
+    assert with_set("aggregator.suspension.patience=5", "aggregator=fedprox").suspension.patience == 5
+    listed = with_set('aggregator=["fedprox", "median"]', "aggregator.suspension.enabled=false")
+    assert [own.name for own in listed.aggregator.members()] == ["fedprox", "median"]
+    assert not listed.suspension.enabled
+    assert load_config(listed.table()).table() == listed.table()
 
 
 def test_extends_merges_tables_through_a_local_registry():
@@ -116,6 +144,11 @@ def test_data_takes_a_name_or_a_path():
         ("rounds", "KEY=VALUE"),
         ("description=caf\udce9", "description holds a NUL, or is not UTF-8"),
         pytest.param("a." * 2000 + "a=1", "a is nested too deeply", id="deep"),
+        ("task=multi_label", "Did you mean 'multilabel'?"),
+        ("task=multilabel", 'such as loss = "bce"'),
+        ("task.exampels=records", "Did you mean 'examples'?"),
+        ("prior_correction=-1", "prior_correction: this should be greater"),
+        ("clases=[]", "Did you mean 'classes'?"),
         ("extends=mitdb", "cannot change extends"),
         (
             "explainer=attention",
@@ -206,7 +239,7 @@ def test_none_takes_back_an_optional_key():
 def test_a_misspelt_class_is_caught_and_an_absent_one_allowed():
     with pytest.raises(EcgfedError, match=r"no 'Brugda'\. Did you mean 'Brugada'"):
         with_set('classes=["Normal", "Brugda"]', spec="brugada")
-    assert with_set('classes=["Normal", "RBBB", "Brugada"]', spec="brugada").classes[1] == "RBBB"
+    assert with_set('classes=["Normal", "RBBB", "Brugada"]', spec="brugada").shape.classes[1] == "RBBB"
 
 
 def test_paths_are_relative_to_the_file_that_gives_them():
@@ -219,13 +252,13 @@ def test_paths_are_relative_to_the_file_that_gives_them():
 def test_a_manifest_outranks_what_a_folder_looks_like():
     Path("ecgs").mkdir()
     Path("ecgs/100.hea").write_text("100 1 360 0\n#Dx: 426783006\n")
-    assert dataset_for("ecgs", CATALOG) == {
+    assert RunFile.find({}, CATALOG).dataset_for("ecgs") == {
         "name": "mitdb",
         "path": str(Path.cwd() / "ecgs"),
         "records": ["100"],
     }
     Path("ecgs/manifest.csv").write_text("path,patient,label\n100.hea,a,Sick\n")
-    assert dataset_for("ecgs", CATALOG)["name"] == "folder"
+    assert RunFile.find({}, CATALOG).dataset_for("ecgs")["name"] == "folder"
 
 
 def test_the_checkout_is_a_working_folder_like_any_other(monkeypatch):

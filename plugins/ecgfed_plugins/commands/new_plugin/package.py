@@ -12,6 +12,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from ecgfed_core import CONTRACTS, Catalog, EcgfedError, did_you_mean, usable_commands
 
 HOOK_POINTS = [*CONTRACTS, "command"]
+# A task cannot be set on a registry run, whose model and loss are for another.
+RUN_FILE = "run.toml"
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Package:
         use = f"ecgfed run quickstart --set {self.hook}={self.name}"
         if self.hook == "command":
             use = f"ecgfed {self.name.replace('_', '-')} RUN"
+        elif self.hook == "task":
+            use = f"ecgfed run {shlex.quote(str(folder / RUN_FILE))}"
         elif self.hook == "explainer":
             use = f"ecgfed explain RUN --explainer {self.name}"
         return [f"pip install pytest --editable {path}", f"pytest {path}", use]
@@ -60,6 +64,7 @@ def write_package(hook: str, name: str, out: Path | None) -> Package:
             ("pyproject.toml.jinja", "pyproject.toml"),
             ("README.md.jinja", "README.md"),
             ("test.py.jinja", f"tests/test_{package.module}.py"),
+            *([("run.toml.jinja", RUN_FILE)] if hook == "task" else []),
         ]
     }
     for path, text in (texts | {package.source: source, package.source.with_name("py.typed"): ""}).items():

@@ -27,7 +27,7 @@ class Starter(Dataset):
         return ("II",)
 
     def sources(self, observer: Observer) -> list[Source]:
-        # For a file, the fingerprint would be `ecgfed_core.storage.file_digest(path)`.
+        # For a file, the fingerprint would be `ecgfed_core.file_digest(path)`.
         return [Source(str(number), f"patient-{number}", fingerprint="") for number in range(self.patients)]
 
     def read(self, source: Source) -> Recording:
