@@ -24,9 +24,10 @@ COMMANDS = [
     "run mitdb --set seed=0",
     "run mitdb --set seed=1",
     "run mitdb --set seed=2",
+    "run challenge",
+    "run challenge-age",
     "run paper-tcn --set rounds=2 --set train.epochs=1",
 ]
-SCORES = ("accuracy", "balanced_accuracy", "weighted_f1", "g_mean")
 
 
 def resident_megabytes(root: psutil.Process) -> float:
@@ -65,8 +66,9 @@ def measure(arguments: list[str]) -> str:
         command = [ECGFED, *arguments, *(["--out", str(out)] if arguments[0] == "run" else [])]
         line = str(timed(command, {"ECGFED_CACHE": scratch}))
         if (out / "metrics.json").exists():
-            test = json.loads((out / "metrics.json").read_text())["test"]
-            line += "".join(f", {key} {test[key]:.4f}" for key in SCORES)
+            metrics = json.loads((out / "metrics.json").read_text())
+            scores = {key: metrics["test"][key] for key in metrics["task"]["score_titles"]}
+            line += "".join(f", {key} {value:.4f}" for key, value in scores.items() if value is not None)
     return line
 
 

@@ -14,16 +14,17 @@ from typing import Any
 import numpy as np
 import tomli_w
 
-from ecgfed_core import Catalog, load_config
+from ecgfed_core import Catalog, EcgfedError, load_config
 from ecgfed_core.config import Settings
 from ecgfed_core.config.registry import Registry
 from ecgfed_core.config.tables import Table, parse_overrides
 from ecgfed_core.config.validation import option_fields
 from ecgfed_core.store.folder import flatten
-from ecgfed_plugins.commands.deploy import ledger, policy, provisioning, roster
+from ecgfed_plugins.commands.deploy import ledger, policy, provisioning
 from ecgfed_plugins.commands.sweep.sweeping import plan_sweep
 from ecgfed_plugins.dataset.formats import ReadOptions, find_recordings, fingerprint, read_recording
-from ecgfed_plugins.dataset.layouts import read_layout
+from ecgfed_plugins.dataset.layouts import Wanted, read_layout
+from ecgfed_plugins.shared.keys import roster
 
 CATALOG = Catalog()
 PRIVATE_RUN = load_config("mitdb-dp1", catalog=CATALOG)
@@ -216,10 +217,21 @@ class Manifest(Target):
         return [
             b"path,patient,label,site\na.csv,1,Normal,x\necg/b.hea,2,RBBB,y\nc,2,normal,y\n",
             b'Study 12;;\r\nClass;Patient ID;File\r\n"A; b";007;ecg\\a.csv\r\n;;\r\nB;7;./b.dat\r\n',
+            b"path,patient,labels,site,age,sex\na.csv,1,AF;RBBB,x,71,F\nb.csv,2,,y,,M\na.csv,1,LAD,x,71,F\n",
+            b'path;patient;AF;RBBB;age\na.csv;1;1;0;71,5\nb.csv;2;NA;yes;"40"\n',
         ]
 
     def read(self, case: bytes) -> object:
-        return read_layout(written("manifest.csv", case))
+        """Each kind of target reads it differently, and a manifest need suit only one."""
+        path, refusals = written("manifest.csv", case), []
+        for targets in (kinds := ("class", "labels")):
+            try:
+                read_layout(path, Wanted(targets))
+            except EcgfedError as error:
+                refusals.append(error)
+        if len(refusals) == len(kinds):
+            raise refusals[0]
+        return None
 
 
 class Federation(Target):

@@ -8,7 +8,7 @@ from pathlib import Path
 from threading import Event
 
 from ecgfed_core import EcgfedError, Observer, file_digest, replacing
-from ecgfed_plugins.shared.files import data_home
+from ecgfed_plugins.shared.files import check_may_download, data_home
 
 PHYSIONET = "https://physionet.org/files"
 CHECKSUMS = "SHA256SUMS.txt"
@@ -32,6 +32,7 @@ class Project:
     def listed(self, suffix: str) -> list[str]:
         """The project's files of one kind, by its list of checksums."""
         if not self._checksums():
+            check_may_download(self.folder)
             self._fetch(CHECKSUMS, None)
         if names := sorted(name for name in self._checksums() if name.endswith(suffix)):
             return names
@@ -42,6 +43,7 @@ class Project:
         missing = [name for name in names if not (self.folder / name).exists()]
         if not missing or not self.url:
             return
+        check_may_download(self.folder)
         observer.note(f"Downloading {len(missing)} files from {self.url} to {self.folder}.")
         checksums = self._checksums()
         if not checksums.keys() >= set(missing):

@@ -21,7 +21,7 @@ def record_run(tmp_path_factory):
     return train(TINY | {"dataset": dataset, "rounds": 5}, out=tmp_path_factory.mktemp("records")).folder
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def strangers():
     """Recordings of simulated patients that no run has seen."""
 
@@ -32,16 +32,15 @@ def strangers():
     return make
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def save_wfdb():
-    def save(path, recording, annotated=False):
+    def save(path, recording, annotated=False, comments=()):
         path, leads = Path(path), list(recording.leads)
         path.parent.mkdir(parents=True, exist_ok=True)
         where = {"write_dir": str(path.parent)}
         signal = recording.signal.T.astype(float)
-        wfdb.wrsamp(
-            path.name, recording.rate, ["mV"] * len(leads), leads, signal, fmt=["16"] * len(leads), **where
-        )
+        header = {"fmt": ["16"] * len(leads), "comments": list(comments)}
+        wfdb.wrsamp(path.name, recording.rate, ["mV"] * len(leads), leads, signal, **header, **where)
         if annotated:
             marks = recording.annotations
             wfdb.wrann(

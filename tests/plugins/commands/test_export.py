@@ -13,7 +13,8 @@ from ecgfed_core.observer import Observer
 from tests.support import TINY, train
 
 
-@pytest.mark.parametrize("name", Catalog().plugins["model"])
+# test_every_task.py exports the networks that read whole records.
+@pytest.mark.parametrize("name", sorted(Catalog().plugins["model"].keys() - {"strip_cnn", "resnet1d"}))
 def test_onnxruntime_gives_the_models_probabilities(cli, name):
     changes = {"rounds": 1, "prior_correction": 0.5, "dataset.patients": 6, "dataset.seconds": 15}
     result = train(TINY | {"model": name, "train": {}}, changes | {"partitioner.sites": 1})

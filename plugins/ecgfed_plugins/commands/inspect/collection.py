@@ -3,11 +3,12 @@
 import os
 from collections import Counter
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from ecgfed_core import EcgfedError, Observer, RunFile, UnusableRecordError
+from ecgfed_core import EcgfedError, Observer, UnusableRecordError
 from ecgfed_core.contracts import Dataset, Recording, Source
+from ecgfed_plugins.commands.inspect.settings import Settings
 from ecgfed_plugins.dataset.formats import NeedsOptionError, ReadOptions, read_recording
 from ecgfed_plugins.dataset.formats.files import TEXT
 from ecgfed_plugins.dataset.formats.units import given_scale
@@ -35,7 +36,7 @@ class Collection:
     `problems` are why a run could not start on them.
     """
 
-    def __init__(self, path: Path, read_options: ReadOptions, file: RunFile, skip: Path) -> None:
+    def __init__(self, path: Path, read_options: ReadOptions, settings: Settings, skip: Path) -> None:
         if read_options.units is not None:
             given_scale(read_options.units)
         self.path, self._read_options = Path(os.path.abspath(path)), read_options  # noqa: PTH100
@@ -43,7 +44,7 @@ class Collection:
         self.problems: list[str] = []
         sources: dict[str, Source] = {}
         try:
-            self.dataset = _find_dataset(self.path, read_options, file)
+            self.dataset = settings.dataset(self.path, read_options)
             sources = {source.name: source for source in self.dataset.sources(Observer())}
         except EcgfedError as error:
             self.problems.append(str(error))
@@ -55,6 +56,7 @@ class Collection:
         real, skip = self.path.resolve() if self.dataset else self.path, skip.resolve()
         root = real if real.is_dir() else real.parent
         self._entries = [entry for entry in _list_entries(real, root) if entry.path.resolve() != skip]
+        self._listed = {entry.path: entry for entry in self._entries}
         members = [
             member for member in self._members(sources) if member.file and member.file.resolve() != skip
         ]
@@ -77,10 +79,11 @@ class Collection:
     def read(self, file: Path) -> Recording:
         """Whatever the dataset makes of it. Raises `UnusableRecordError` where there is nothing to draw."""
         try:
-            return read_recording(file, self._read_options)
+            recording = read_recording(file, self._read_options)
         except NeedsOptionError as error:
             problem = error.problem.replace(str(file), "it")
             raise UnusableRecordError(f"needs --{error.option}", problem.rstrip(".")) from None
+        return self._listed[file].with_fields(recording) if file in self._listed else recording
 
     def _members(self, sources: dict[str, Source]) -> list[Member]:
         listing: dict[str, Listed] = {}
@@ -115,10 +118,3 @@ def _by_name(members: list[Member], root: Path) -> dict[str, Member]:
 
 def _list_entries(path: Path, root: Path) -> list[ListedFile]:
     return read_manifest(manifest) if (manifest := find_manifest(path)) else list_folder(path, root)
-
-
-def _find_dataset(path: Path, read_options: ReadOptions, file: RunFile) -> Dataset:
-    spec = file.dataset_for(str(path))
-    if spec["name"] == "folder":
-        spec |= asdict(read_options) | {"leads": list(read_options.leads) if read_options.leads else None}
-    return replace(file, origin=str(path)).replacing(dataset=spec).assemble().dataset

@@ -15,7 +15,7 @@ def inspect(
     leads: Leads = None,
     overrides: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change a key, as in segmenter.threshold=0.4."),
+        typer.Option("--set", metavar="KEY=VALUE", help="Change a key, as in task=multilabel."),
     ] = None,
 ) -> None:
     """Check recordings before training: faults, traces and beats."""

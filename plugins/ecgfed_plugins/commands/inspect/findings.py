@@ -96,7 +96,7 @@ class Examiner:
         intervals = np.diff(drawing.peaks) / recording.rate
         return Row(
             name,
-            member.label or (classes[recording.label] if not member.file and recording.label >= 0 else ""),
+            member.label or ("" if member.file else _label_of(recording, classes)),
             notes + _lead_notes(name, drawing),
             recording.rate,
             recording.leads,
@@ -129,6 +129,12 @@ class Examiner:
             screened = Screened([RecordNote.leaving_out(name, error)])
         said = {note.reason for note in verdict} | ({ONE_PATIENT} if verdict else set())
         return verdict + [note for note in screened.notes if note.reason not in said], screened
+
+
+def _label_of(recording: Recording, classes: Sequence[str]) -> str:
+    if recording.findings is not None:
+        return ";".join(name for name, present in recording.findings.items() if present)
+    return classes[recording.label] if recording.label >= 0 else ""
 
 
 def _draw(recording: Recording, peaks: Integers | None, config: RunConfig, classes: Sequence[str]) -> Drawing:

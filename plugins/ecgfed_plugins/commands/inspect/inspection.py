@@ -4,15 +4,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ecgfed_core import Catalog, EcgfedError, Observer, RunConfig, RunFile, check_installed, write_csv
+from ecgfed_core import Catalog, Observer, RunFile, write_csv
 from ecgfed_plugins.commands.inspect.collection import Collection
 from ecgfed_plugins.commands.inspect.findings import Examiner, Row
 from ecgfed_plugins.commands.inspect.output import PEAKS, Output
+from ecgfed_plugins.commands.inspect.settings import Settings
 from ecgfed_plugins.commands.inspect.traces import split_into_parts
 from ecgfed_plugins.dataset.formats import ReadOptions
 from ecgfed_plugins.dataset.lookahead import map_ahead
-
-SETTABLE = ("filter", "segmenter", "leads", "rate")
 
 
 def inspect(
@@ -28,16 +27,13 @@ def inspect(
 
     `observer` is told why a run could not start on them, if it could not.
     """
-    observer, overrides = observer or Observer(), overrides or {}
-    _check_settable(overrides)
-    file, output = RunFile.find({}, Catalog(plugins)), Output(Path(out).expanduser())
-    config = _detecting(file, overrides)
+    path, observer, output = Path(path).expanduser(), observer or Observer(), Output(Path(out).expanduser())
+    settings, choices = Settings(RunFile.find({}, Catalog(plugins)), overrides or {}).suited_to(path)
+    config = settings.shown()
     output.check_replaceable()
-    collection = Collection(
-        Path(path).expanduser(), read_options or ReadOptions(), file, skip=output.folder / PEAKS
-    )
+    collection = Collection(path, read_options or ReadOptions(), settings, skip=output.folder / PEAKS)
     config = config.model_copy(update={"leads": config.leads or list(collection.default_leads())})
-    run = _as_run(config, collection, overrides, file)
+    run = settings.as_run(config, collection.dataset)
     examiner, names, rows = Examiner(collection, run, config), collection.members, list[Row]()
 
     def peaks() -> Iterator[tuple[object, object]]:
@@ -54,39 +50,9 @@ def inspect(
     write_csv(output.folder / PEAKS, peaks())
     problems = [*collection.problems, examiner.contradiction(rows)]
     if collection.dataset and not collection.problems:
-        problems += collection.dataset.problems(run)
+        problems += [*collection.dataset.problems(run)] or run.task.problems(run)
     notes = [f"A run could not start on this as it is. {problem}" for problem in problems if problem]
-    for note in notes:
+    for note in (*choices, *notes):
         observer.note(note)
     output.write_index(collection.path.name, rows, notes, config)
     return rows
-
-
-def _as_run(
-    config: RunConfig, collection: Collection, overrides: Mapping[str, Any], defaults: RunFile
-) -> RunConfig:
-    """With the dataset, and with the default segmenter where a run would use that and no detector."""
-    if not collection.dataset:
-        return config
-    run = config.model_copy(update={"dataset": collection.dataset}).settled()
-    if any(key.partition(".")[0] == "segmenter" for key in overrides):
-        return run
-    default = defaults.changed(overrides=overrides).assemble().segmenter
-    return run if run.unmet_needs(default) else run.model_copy(update={"segmenter": default})
-
-
-def _detecting(defaults: RunFile, overrides: Mapping[str, Any]) -> RunConfig:
-    """The page shows a detector's beats, even where a run would take annotated ones."""
-    detector = defaults.registry.fallbacks["segmenter"]
-    config = defaults.under({"segmenter": detector}).changed(overrides=overrides).assemble()
-    check_installed([config.filter, config.segmenter, config.task])
-    return config
-
-
-def _check_settable(overrides: Mapping[str, Any]) -> None:
-    for key in overrides:
-        if key.partition(".")[0] not in SETTABLE:
-            raise EcgfedError(
-                f"--set {key}: inspect takes only {', '.join(SETTABLE)}. "
-                "Describe the files with --rate, --units and --leads."
-            )

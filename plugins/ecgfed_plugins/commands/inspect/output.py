@@ -51,8 +51,8 @@ class Output:
     def write_index(self, title: str, rows: list[Row], notes: list[str], config: RunConfig) -> None:
         first = next((number for number, row in enumerate(rows) if row.rate), None)
         method = (
-            f"Judged as by a run on {', '.join(config.lead_names)} at {config.rate:g} Hz, "
-            f"with {_describe(config.filter)} and {_describe(config.segmenter)}."
+            f"Judged as by a run on {', '.join(config.lead_names)} at {config.rate:g} Hz, with "
+            f"{config.task.title}, {_describe(config.filter)} and {_describe(config.segmenter)}."
         )
         page = Template(_asset(INDEX)).substitute(
             title=escape(title),

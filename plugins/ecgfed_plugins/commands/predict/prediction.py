@@ -53,7 +53,7 @@ def predict(
     """
     model = model if isinstance(model, TrainedModel) else load_model(model, plugins=plugins)
     observer, reader = observer or Observer(), Reader(model, read_options, lead)
-    records = find_records(paths, skip)
+    records = find_records(paths, skip, observer)
     for done, read in enumerate(map_ahead(reader.read, records), 1):
         yield read if isinstance(read, Unusable) else _label(model, read)
         observer.progress("Predicting", done, len(records))

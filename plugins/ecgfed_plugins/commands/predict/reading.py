@@ -2,13 +2,14 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ecgfed_core import (
     Catalog,
     EcgfedError,
+    Observer,
     RunConfig,
     RunFile,
     TrainedModel,
@@ -17,6 +18,7 @@ from ecgfed_core import (
 )
 from ecgfed_core.contracts import ANNOTATIONS, RecordExamples, Segmenter, lead_name
 from ecgfed_plugins.dataset.formats import NeedsOptionError, ReadOptions, find_recordings, read_recording
+from ecgfed_plugins.dataset.layouts.listed_file import ListedFile
 from ecgfed_plugins.dataset.layouts.manifest import find_manifest, read_manifest
 
 Paths = str | Path | Iterable[str | Path]
@@ -24,11 +26,11 @@ Paths = str | Path | Iterable[str | Path]
 
 @dataclass(frozen=True)
 class NewRecord:
-    """`fields` are those of its row in a manifest."""
+    """`row` is its entry in a manifest, whose other columns are its fields."""
 
     file: Path
     name: str
-    fields: Mapping[str, str] = field(default_factory=dict)
+    row: ListedFile | None = None
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,8 @@ class Reader:
     def read(self, record: NewRecord, limit: int | None = None) -> Read | Unusable:
         try:
             recording = read_recording(record.file, self._read_options, limit=limit)
-            fields = {**recording.fields, **record.fields}
-            recording = replace(recording, annotations=None, stand_ins=self._stand_ins, fields=fields)
+            recording = record.row.with_fields(recording) if record.row else recording
+            recording = replace(recording, annotations=None, stand_ins=self._stand_ins)
             examples = self.config.task.examples(recording, self.config, labelled=False)
         except UnusableRecordError as error:
             return Unusable(record.name, str(error))
@@ -83,23 +85,31 @@ def with_detector(config: RunConfig) -> RunConfig:
     return config
 
 
-def find_records(paths: Paths, skip: Path | None = None) -> list[NewRecord]:
+def find_records(paths: Paths, skip: Path | None = None, observer: Observer | None = None) -> list[NewRecord]:
     """Each file named by its path below the folder given, or by its whole path where that is not unique."""
     records: dict[Path, NewRecord] = {}
     for path in map(Path, [paths] if isinstance(paths, str | Path) else paths):
-        listed = (
-            [entry.path for entry in read_manifest(path)] if path.is_file() and find_manifest(path) else []
-        )
-        found = [
-            file for file in listed or find_recordings(path) if not skip or file.resolve() != skip.resolve()
-        ]
+        rows = _manifest_rows(path, observer or Observer())
+        files = [row.path for row in rows] if rows and path.is_file() else find_recordings(path)
+        found = [file for file in files if not skip or file.resolve() != skip.resolve()]
         if not found:
             raise EcgfedError(
                 f"{path} holds no recording. Give WFDB, EDF or text files, or a folder of them."
             )
-        root = path if path.is_dir() else path.parent
+        root, row_of = path if path.is_dir() else path.parent, {row.path.resolve(): row for row in rows}
         for file in found:
-            name = Path(os.path.relpath(file, root)).with_suffix("").as_posix()
-            records[file.resolve()] = NewRecord(file.resolve(), name)
+            real, name = file.resolve(), Path(os.path.relpath(file, root)).with_suffix("").as_posix()
+            records[real] = NewRecord(real, name, row_of.get(real))
     uses = Counter(record.name for record in records.values())
     return [own if uses[own.name] == 1 else replace(own, name=str(own.file)) for own in records.values()]
+
+
+def _manifest_rows(path: Path, observer: Observer) -> list[ListedFile]:
+    """A folder's manifest only adds fields to its recordings, so a fault in it need not stop them."""
+    try:
+        return read_manifest(manifest) if (manifest := find_manifest(path)) else []
+    except EcgfedError as error:
+        if not path.is_dir():
+            raise
+        observer.note(f"The manifest gives no fields. {error}")
+        return []

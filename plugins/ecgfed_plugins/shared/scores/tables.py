@@ -35,7 +35,8 @@ def describe_classes(metrics: Mapping[str, Any]) -> Iterator[RenderableType]:
     yield _table(["Class"], PER_CLASS, test["per_class"].items())
     yield _summary(test, SCORES)
     if intervals := test.get("intervals"):
-        ranges = {"balanced accuracy": intervals["balanced_accuracy"]}
+        key = "balanced_accuracy" if intervals["balanced_accuracy"] else "accuracy"
+        ranges = {SCORES[key].lower(): intervals[key]}
         if test["unit"] == "record":
             areas = {f"{name} AUROC": row["auroc"] for name, row in intervals["per_class"].items()}
             ranges |= areas if len(areas) > 2 else {"AUROC": areas.popitem()[1]}

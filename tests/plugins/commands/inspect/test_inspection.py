@@ -195,7 +195,7 @@ def test_another_packages_dataset_is_read_by_itself():
             return {} if path.suffix == ".archive" else None
 
         def classes(self):
-            return ("x", "y", "z")
+            return CLEAN.classes
 
         def default_leads(self):
             return ("II",)
@@ -221,21 +221,30 @@ EXCERPTS = {
 }
 
 
-@pytest.mark.parametrize("name", EXCERPTS)
-def test_the_kept_records_of_a_real_dataset_are_a_runs(real_data, name):
+@pytest.mark.parametrize(
+    ("name", "task"),
+    [
+        *((name, "single_label") for name in EXCERPTS),
+        ("ptb-xl", "multilabel"),
+        ("challenge-2021", "multilabel"),
+        ("challenge-2021", "regression"),
+    ],
+)
+def test_the_kept_records_of_a_real_dataset_are_a_runs(real_data, name, task):
+    run = {"task": task}
     if not (real_data / name).is_dir():
         pytest.skip(f"ECGFED_DATA does not hold {name}")
     for file in (file for pattern in EXCERPTS[name] for file in (real_data / name).glob(pattern)):
         (copy := file.relative_to(real_data)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, copy)
-    rows = {Path(row.record).name.removesuffix("_lr"): row for row in inspect(name, "out")}
-    cohort = load_cohort(load_config({}, data=f"./{name}"), Observer())
+    rows = {Path(row.record).name.removesuffix("_lr"): row for row in inspect(name, "out", overrides=run)}
+    cohort = load_cohort(load_config(run, data=f"./{name}"), Observer())
 
     assert {record for record, row in rows.items() if not row.left_out} == set(cohort.record_names)
     for note in cohort.notes:
         assert note.reason in dict(reasons(rows[note.record]))
     assert not rows.keys() & {table.stem for table in Path(name).glob("*.csv")}
-    if name == "ptb-xl":
+    if (name, task) == ("ptb-xl", "single_label"):
         assert reasons(rows["00008"]) == [("with a diagnosis in no class", "")] and rows["00008"].beats
 
 
