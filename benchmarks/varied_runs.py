@@ -1,5 +1,6 @@
 """Small runs that differ in all that could sway suspension: data, sites, split, model, privacy and seed."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,15 +9,13 @@ from ecgfed_plugins.dataset.mitdb import RECORDS
 
 HOSPITALS = {"extends": "hospitals", "operating_point": "none"}
 FAMILIES = ("simulated beats", "mitdb", "hospitals", "simulated diagnoses", "mitdb", "brugada")
+RECORD_FAMILIES = ("multilabel", "regression")
 
 
 def varied_run(seed: int) -> tuple[str, dict[str, Any], dict[str, Any]]:
     """A description, a run and its overrides, all drawn from the seed."""
     rng = np.random.default_rng(seed)
-
-    def either(*choices: Any) -> Any:
-        return choices[rng.integers(len(choices))]
-
+    either = partial(_either, rng)
     family, private = FAMILIES[seed % len(FAMILIES)], rng.random() < 0.45
     sites, by, model = either(2, 3, 4, 5, 8), "patient", either("lead_attention", "spectral_mlp")
     partitioner = {"name": either("iid", "label_skew", "dirichlet"), "sites": sites}
@@ -54,3 +53,31 @@ def varied_run(seed: int) -> tuple[str, dict[str, Any], dict[str, Any]]:
         privacy = f"epsilon {epsilon:g} per {unit}"
     dealt = " ".join(str(value) for value in partitioner.values())
     return f"{family}, {dealt}, by {by}, {overrides['model']}, {privacy}", spec, overrides
+
+
+def varied_record_run(seed: int) -> tuple[str, dict[str, Any], dict[str, Any]]:
+    """The same for the tasks on whole records. Two runs in eight are on real ones."""
+    rng = np.random.default_rng(seed)
+    either = partial(_either, rng)
+    family, real = RECORD_FAMILIES[seed % 2], seed % 8 < 2
+    dealt = {"name": either("iid", "label_skew", "dirichlet", "dirichlet"), "sites": either(2, 3, 5, 8)}
+    partitioner = either({"name": "by_site"}, {"name": "by_site"} if real else dealt, dealt)
+    spec: dict[str, Any] = {"extends": "challenge" if family == "multilabel" else "challenge-age"}
+    if not real:
+        spec["dataset"] = {"name": "simulated", "patients": either(300, 600)}
+    overrides = {
+        "seed": seed,
+        "rounds": 6,
+        "partitioner": partitioner,
+        "split.validation": either(0.1, 0.15, 0.3),
+    }
+    privacy = "no DP"
+    if not real and rng.random() < 0.25:
+        overrides["privacy"] = {"name": "opacus", "epsilon": 8.0, "unit": "patient", "repeatable_noise": True}
+        privacy = "epsilon 8 per patient"
+    sites = " ".join(str(value) for value in partitioner.values())
+    return f"{family}, {'challenge2021' if real else 'simulated'}, {sites}, {privacy}", spec, overrides
+
+
+def _either(rng: np.random.Generator, *choices: Any) -> Any:
+    return choices[rng.integers(len(choices))]

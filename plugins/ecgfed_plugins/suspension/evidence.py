@@ -29,6 +29,14 @@ class Skill(NamedTuple):
     contrasts: Mapping[str, WeightedSkill]
 
 
+class Likeness(Options):
+    """The skill of guessing a beat's class from the beats most like it. `error` is over beats."""
+
+    value: float
+    error: float = Field(gt=0)
+    contrasts: dict[str, WeightedSkill]
+
+
 class Evidence(Options):
     """On a site's probe: the global model's loss and skill, and its own model's skill after training."""
 
@@ -42,6 +50,9 @@ class Evidence(Options):
     local_contrasts: dict[str, WeightedSkill] = Field({})
     # Under DP: the models are noised, and the probe holds nothing that they were trained on.
     private: bool = False
+    # Measured without a model.
+    kurtosis: float | None = None
+    likeness: Likeness | None = None
 
     @property
     def of_global_model(self) -> Skill:

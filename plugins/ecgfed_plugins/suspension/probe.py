@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,17 +10,18 @@ import numpy as np
 from ecgfed_core import stream
 from ecgfed_core.contracts import Checkup, Contrast, Floats, Integers
 from ecgfed_plugins.suspension.evidence import LARGEST_ERROR, Skill, WeightedSkill
+from ecgfed_plugins.suspension.ranking import FEWEST_EXAMPLES, Contrasts, probe_rows, ranking_error, weigh
 
 if TYPE_CHECKING:
     from torch import nn
 
 # Of each class. A whole record costs far more to score than a beat, and each is another patient's.
-MOST_BEATS, MOST_OTHER_EXAMPLES, FEWEST_EXAMPLES = 100, 30, 3
+MOST_BEATS, MOST_OTHER_EXAMPLES = 100, 30
+# Many labels share this many records, so that the probe stays a small part of a round.
+OTHER_EXAMPLES_IN_ALL = 120
 # A ratio of two errors that are both near zero would be mere chance.
 ERROR_FLOOR = 0.02
 FEWEST_STRANGERS = 3
-
-Contrasts = Mapping[str, Contrast]
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Probe:
     @property
     def error(self) -> float:
         blank = np.zeros((len(self.rows), self.checkup.cohort.shape.outputs), np.float32)
-        return _weigh(self._contrasts(blank), self.checkup.cohort.patients[self.rows])[1]
+        return weigh(self._contrasts(blank), self.checkup.cohort.patients[self.rows])[1]
 
     def measure(self, network: nn.Module) -> tuple[float, Skill] | None:
         """The loss and the skill, unless these rows hold no contrast."""
@@ -67,29 +66,13 @@ def skill_on(seeing: Contrasts, blind: Contrasts, borrowed: Contrasts, patients:
     the borrowed one. It is near 0 if targets are shuffled or the signal is noise, however much the other
     inputs tell. Contrasts are weighted by their patients.
     """
-    (weights, error), skills = _weigh(seeing, patients), {}
+    (weights, error), skills = weigh(seeing, patients), {}
     for name, weight in weights.items():
         blind_error = ranking_error(blind[name])
         removed = (blind_error - ranking_error(seeing[name])) / (blind_error + ERROR_FLOOR)
         followed = 1 - 2 * ranking_error(borrowed[name])
         skills[name] = WeightedSkill(skill=max(removed, followed), weight=weight)
     return Skill(sum(part.skill * part.weight for part in skills.values()), error, skills)
-
-
-def _weigh(contrasts: Contrasts, patients: Integers) -> tuple[dict[str, float], float]:
-    """Each contrast's share in the skill, and the standard error of that skill at chance."""
-    sides = {side.tobytes(): side for own in contrasts.values() for side in (own.low, own.high)}
-    counts = {key: _effective_count(patients[side]) for key, side in sides.items()}
-    keys = {name: (own.low.tobytes(), own.high.tobytes()) for name, own in contrasts.items()}
-    precisions = {name: 1 / (1 / counts[low] + 1 / counts[high]) for name, (low, high) in keys.items()}
-    weights = {name: precision / sum(precisions.values()) for name, precision in precisions.items()}
-    # At chance, 2 AUROC - 1 has a variance of (1/m + 1/n) / 3. A patient's examples are alike, so m and
-    # n count patients; and contrasts that share a side are taken to err together.
-    shares = defaultdict[bytes, float](float)
-    for name, both in keys.items():
-        for key in both:
-            shares[key] += weights[name]
-    return weights, sum(share**2 / (3 * counts[key]) for key, share in shares.items()) ** 0.5
 
 
 class Probes(NamedTuple):
@@ -113,32 +96,9 @@ def choose_probes(checkup: Checkup) -> Probes:
 
 def _probe(checkup: Checkup, pool: Integers) -> Probe | None:
     cohort, config = checkup.cohort, checkup.config
-    most = MOST_BEATS if cohort.shape.example == "beat" else MOST_OTHER_EXAMPLES
-    strata = config.task.strata(cohort.targets[pool], cohort.shape)
+    strata, most = config.task.strata(cohort.targets[pool], cohort.shape), MOST_BEATS
+    if cohort.shape.example != "beat":
+        share = OTHER_EXAMPLES_IN_ALL // max(1, np.count_nonzero(np.bincount(strata) >= FEWEST_EXAMPLES))
+        most = int(np.clip(share, FEWEST_EXAMPLES, MOST_OTHER_EXAMPLES))
     rows = pool[probe_rows(strata, cohort.patients[pool], most, stream(config.seed, "probe", checkup.site))]
     return Probe(checkup, rows) if len(rows) else None
-
-
-def probe_rows(strata: Integers, patients: Integers, most: int, rng: np.random.Generator) -> Integers:
-    """A sample that is even across strata and patients."""
-    drawn = [np.arange(0)]
-    for stratum in np.unique(strata):
-        group = rng.permutation(np.flatnonzero(strata == stratum))
-        if len(group) >= FEWEST_EXAMPLES:
-            by_patient = np.argsort(patients[group], kind="stable")
-            owners = patients[group[by_patient]]
-            turns = np.arange(len(group)) - np.searchsorted(owners, owners)
-            drawn.append(group[by_patient[np.lexsort((by_patient, turns))[:most]]])
-    return rng.permutation(np.concatenate(drawn))
-
-
-def ranking_error(contrast: Contrast) -> float:
-    """One minus the AUROC. For small samples."""
-    high, low = contrast.scores[contrast.high, None], contrast.scores[contrast.low]
-    return float(np.mean(high < low) + np.mean(high == low) / 2)
-
-
-def _effective_count(patients: Integers) -> float:
-    """Kish's effective number of patients, which is smaller where a few give most of the examples."""
-    examples = np.unique(patients, return_counts=True)[1]
-    return float(examples.sum() ** 2 / (examples**2).sum())

@@ -2,7 +2,8 @@
 
 A site is abnormal when neither the global model nor its own gets anything from its waveforms, and it has
 enough patients for that to be no accident, given what its peers reach on the same contrasts. A high loss
-or a modest skill counts for nothing: rare classes and hard patients give those too.
+or a modest skill counts for nothing: rare classes and hard patients give those too. It is also
+abnormal when, unlike at its peers, its signals hold no heartbeats or its labels ignore its beats' shapes.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,7 +13,7 @@ from statistics import median
 from typing import Literal, NamedTuple
 
 from ecgfed_core.contracts import Options
-from ecgfed_plugins.suspension.evidence import LARGEST_ERROR, Evidence
+from ecgfed_plugins.suspension.evidence import LARGEST_ERROR, Evidence, Likeness, Skill
 
 # Until the peers' median skill reaches this, the fault may be the model's, and nobody is judged.
 TRUSTED_SKILL = 0.3
@@ -32,6 +33,10 @@ TRAINED_SKILL = 0.5
 SMALLEST_JUMP = 0.5
 # On a contrast, a skill under this says that the labels contradict the global model.
 CONTRADICTED = -0.3
+# Noise has a kurtosis of 3 whatever its spectrum, and an ECG has one of 10 to 30.
+NOISE_KURTOSIS, ECG_KURTOSIS = 4.0, 5.0
+# In standard errors. Likeness is the same in every round, so patience adds nothing to its evidence.
+LIKENESS_SHORTFALL = 4.0
 
 
 class Limits(NamedTuple):
@@ -47,6 +52,8 @@ class Record(Options):
     reason: str = ""
     # Rounds running that were abnormal or, after a jump, that spoke for the site.
     streak: int = 0
+    # Whether the streak that suspended it ended on a fault in the examples themselves.
+    for_data: bool = False
     last: Evidence | None = None
 
 
@@ -84,20 +91,40 @@ class _Comparison:
     @cached_property
     def expected(self) -> float:
         """The skill that the peers would have on this site's mix of contrasts."""
-        if not (contrasts := self.own.contrasts):
+        if not self.own.contrasts:
             return self.usual
         # Under DP, a model can stay at chance on sound data that only one site holds.
         alone = 0.0 if self.own.private else SHARE_IF_ALONE * self.usual
         # The better of two models is partly the luckier, so it counts only until the global one is trained.
         trained = self.usual_of_global_model >= TRAINED_SKILL
-        others = [
-            (now.of_global_model if trained else now.of_better_model).contrasts for _, now in self.peers
-        ]
-        total = 0.0
-        for name, contrast in contrasts.items():
-            held = [other[name].skill for other in others if name in other]
-            total += contrast.weight * (median(held) if held else alone)
-        return total / sum(contrast.weight for contrast in contrasts.values())
+        others = [now.of_global_model if trained else now.of_better_model for _, now in self.peers]
+        return _on_contrasts_of(self.own.of_global_model, others, alone)
+
+    @cached_property
+    def fault_in_data(self) -> str | None:
+        """What is wrong with the examples themselves, unless the global model clearly learns from them."""
+        own, peers = self.own, [now for _, now in self.peers]
+        if own.skill > own.error * (ABOVE_CHANCE + MARGIN_TO_RETURN):
+            return None
+        peaks = [peer.kurtosis for peer in peers if peer.kurtosis is not None]
+        if (
+            own.kurtosis is not None
+            and own.kurtosis < NOISE_KURTOSIS
+            and median(peaks or [0]) >= ECG_KURTOSIS
+        ):
+            return f"no heartbeats in its signals (kurtosis {own.kurtosis:.1f}, peers {median(peaks):.1f})"
+        if own.likeness and (others := [peer.likeness for peer in peers if peer.likeness]):
+            value, error = own.likeness.value, own.likeness.error
+            alone = SHARE_IF_ALONE * median(other.value for other in others)
+            expected = _on_contrasts_of(own.likeness, others, alone)
+            shortfall = min(expected, HIGHEST_EXPECTED) - max(value, 0.0)
+            if (
+                expected >= TRUSTED_SKILL
+                and value < self.rules.skill * expected
+                and shortfall > LIKENESS_SHORTFALL * error
+            ):
+                return f"labels unrelated to its beats' shapes (likeness {value:.2f}, peers {expected:.2f})"
+        return None
 
     def shows_skill(self, share: float, margin: float = 0.0) -> bool:
         """Whether either model reaches that share of the peers' skill. Any clear skill counts as half."""
@@ -129,30 +156,45 @@ class _Comparison:
         )
 
 
+def _on_contrasts_of(own: Skill | Likeness, others: Sequence[Skill | Likeness], alone: float) -> float:
+    """The others' median on each contrast, weighted as at this site. `alone` is for one that none holds."""
+    total = 0.0
+    for name, contrast in own.contrasts.items():
+        held = [other.contrasts[name].skill for other in others if name in other.contrasts]
+        total += contrast.weight * (median(held) if held else alone)
+    return total / (sum(contrast.weight for contrast in own.contrasts.values()) or 1.0)
+
+
 def _check(was: Record, site: _Comparison) -> Record:
     own, rules, best = site.own, site.rules, site.own.of_better_model.value
     if was.last and site.jumped(was.last):
         return Record(suspended_for="jump", reason=f"loss jumped from {was.last.loss:.2f} to {own.loss:.2f}")
-    if site.shows_skill(rules.skill):
-        return Record()
-    can_tell = site.usual >= TRUSTED_SKILL and own.local_skill is not None and own.error <= LARGEST_ERROR
-    if not (can_tell and site.falls_short(best, site.expected)):
-        return Record(streak=was.streak)
-    finding = f"skill {best:.2f} (standard error {own.error:.2f}) where {site.expected:.2f} is expected"
+    if not (finding := site.fault_in_data):
+        if site.shows_skill(rules.skill):
+            return Record()
+        can_tell = site.usual >= TRUSTED_SKILL and own.local_skill is not None and own.error <= LARGEST_ERROR
+        if not (can_tell and site.falls_short(best, site.expected)):
+            return Record(streak=was.streak)
+        finding = f"skill {best:.2f} (standard error {own.error:.2f}) where {site.expected:.2f} is expected"
     if was.streak + 1 >= rules.patience:
-        return Record(suspended_for="streak", reason=f"abnormal {rules.patience} rounds running: {finding}")
+        reason = f"abnormal {rules.patience} rounds running: {finding}"
+        return Record(suspended_for="streak", reason=reason, for_data=bool(site.fault_in_data))
     return Record(streak=was.streak + 1, reason=f"abnormal: {finding}")
 
 
 def _recheck(was: Record, site: _Comparison) -> Record:
     own, back = site.own, Record(reason="passed its re-check")
+    if site.fault_in_data:
+        return was.model_copy(update={"streak": 0})
     share = max(site.rules.skill, SHARE_TO_RETURN)
     cleared = site.shows_skill(share, MARGIN_TO_RETURN) or (
         site.usual >= TRUSTED_SKILL
         and not site.falls_short(own.of_better_model.value, site.expected, MARGIN_TO_RETURN)
     )
     if was.suspended_for == "streak":
-        return back if cleared or own.error > LARGEST_ERROR else was
+        # While the peers have no skill either, mended data is all that a site can show.
+        mended = was.for_data and site.usual < TRUSTED_SKILL
+        return back if cleared or mended or own.error > LARGEST_ERROR else was
     if site.usual_of_global_model >= TRUSTED_SKILL and own.skill >= share * site.usual_of_global_model:
         return back
     # The global model may never serve a site that it no longer learns from. But a site can also learn labels

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from pydantic import Field, ValidationError
 
 from ecgfed_core.contracts import Checkup, Health, Standing, Suspension
+from ecgfed_plugins.suspension.content import kurtosis, likeness
 from ecgfed_plugins.suspension.evidence import Evidence
 from ecgfed_plugins.suspension.probe import choose_probes
 from ecgfed_plugins.suspension.rules import Limits, Record, review
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 # Where the global model has this much skill, that of the site's own could change no verdict on it.
 BEYOND_DOUBT = 0.8
+EXAMPLES_FOR_KURTOSIS = 40
 
 
 class SkillRule(Suspension):
@@ -33,7 +35,13 @@ class SkillRule(Suspension):
             return None
         loss, (skill, error, contrasts) = measured
         evidence = Evidence(
-            loss=loss, skill=skill, error=error, contrasts=dict(contrasts), private=checkup.train is None
+            loss=loss,
+            skill=skill,
+            error=error,
+            contrasts=dict(contrasts),
+            private=checkup.train is None,
+            kurtosis=kurtosis(checkup.cohort.inputs["signal"][probe.rows[:EXAMPLES_FOR_KURTOSIS]]),
+            likeness=likeness(checkup),
         )
         return Health(**evidence.model_dump())
 

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
+from itertools import combinations, pairwise
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -83,11 +83,11 @@ class Regression(CuttingTask):
         return np.abs(outputs.astype(np.float64) - targets)[:, 0]
 
     def contrasts(self, outputs: Floats, targets: NDArray[Any], shape: Shape) -> Mapping[str, Contrast]:
-        low, high = np.quantile(targets, [1 / 3, 2 / 3])
+        # Bands are as far apart at every site. Its own quantiles would be close where patients are alike.
+        bands = dict(zip(self.count_names(shape), self.counts(targets, shape).T > 0, strict=True))
         return {
-            "lowest against highest third": Contrast(
-                outputs[:, 0], targets[:, 0] <= low, targets[:, 0] > high
-            )
+            f"{low} against {high}": Contrast(outputs[:, 0], bands[low], bands[high])
+            for low, high in combinations(bands, 2)
         }
 
     def statistics(self, predictions: Predictions, shape: Shape, detail: Detail) -> Statistics:

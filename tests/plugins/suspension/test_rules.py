@@ -5,7 +5,8 @@ from sklearn.metrics import roc_auc_score
 from benchmarks import faults
 from ecgfed_core.contracts.task import Contrast
 from ecgfed_plugins.suspension.evidence import Evidence, WeightedSkill
-from ecgfed_plugins.suspension.probe import probe_rows, skill_on
+from ecgfed_plugins.suspension.probe import skill_on
+from ecgfed_plugins.suspension.ranking import probe_rows
 from ecgfed_plugins.suspension.rules import Limits, Record, review
 from tests.support import history, train
 
