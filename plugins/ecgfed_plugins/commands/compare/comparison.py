@@ -1,19 +1,29 @@
-"""Finished runs side by side. Runs that differ only in their seed form one row."""
+"""Finished runs side by side. Runs that differ only in their seed form one row, and each task has a table."""
 
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from math import floor, log10
+from math import floor, inf, log10
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from ecgfed_core import EcgfedError, RunFolder, epsilon_caveat, essentials, notes_of, read_toml, write_csv
+from ecgfed_core import (
+    Catalog,
+    EcgfedError,
+    RunFile,
+    RunFolder,
+    epsilon_caveat,
+    essentials,
+    notes_of,
+    read_toml,
+)
 from ecgfed_plugins.commands.report.redaction import Redactor
-from ecgfed_plugins.shared.scores.tally import OVERALL_SCORES
+from ecgfed_plugins.commands.report.scoring import Scoring
 
-FIGURES = (*OVERALL_SCORES, "seconds", "upload_megabytes", "upload_bytes_per_weight")
+COSTS = ("seconds", "upload_megabytes", "upload_bytes_per_weight")
 _AMOUNTS = ("seconds", "upload_megabytes")
 
 
@@ -69,6 +79,24 @@ class Group:
         return "±".join(f"{part:.{places}f}" for part in (mean, deviation) if part is not None) or "n/a"
 
 
+@dataclass(frozen=True)
+class Section:
+    """The runs whose scores are alike."""
+
+    scoring: Scoring
+    groups: list[Group]
+
+    @property
+    def ranked(self) -> list[Group]:
+        """The best first, and last any without a score."""
+
+        def rank(group: Group) -> float:
+            mean = group.spread(self.scoring.leading)[0]
+            return inf if mean is None else mean if self.scoring.lower_is_better else -mean
+
+        return sorted(self.groups, key=rank)
+
+
 def footnotes(notes: Sequence[Sequence[str]]) -> tuple[list[str], list[str]]:
     """From each row's notes: every note once, numbered unless all rows have it, and each row's numbers."""
     distinct = list(dict.fromkeys(note for own in notes for note in own))
@@ -82,7 +110,7 @@ def footnotes(notes: Sequence[Sequence[str]]) -> tuple[list[str], list[str]]:
 
 def _figures(metrics: Mapping[str, Any]) -> dict[str, float | None]:
     traffic = metrics["traffic"]
-    return {key: metrics["test"][key] for key in OVERALL_SCORES} | {
+    return dict(metrics["test"]) | {
         # Without the start, which the first run of a sweep pays for all.
         "seconds": metrics.get("seconds_in_rounds", metrics["seconds"]),
         "upload_megabytes": traffic["upload_bytes"] / 1e6,
@@ -111,20 +139,48 @@ def _runs_under(path: Path) -> Iterator[RunFolder]:
         )
 
 
-def group_runs(folders: Iterable[RunFolder]) -> list[Group]:
+def settings_of(folder: RunFolder, catalog: Catalog) -> dict[str, Any]:
+    """Its `config.toml`. One from before there were tasks is spelt as the same run would be today."""
+    table = read_toml(folder.config)
+    if "task" in table:
+        return table
+    with suppress(EcgfedError):  # Its plugins need not be installed.
+        stamps = dict.fromkeys(("format", "run_id", "versions"))
+        return table | RunFile.of(table, str(folder.config), catalog).replacing(**stamps).assemble().table()
+    return table
+
+
+def compare_runs(folders: Iterable[RunFolder]) -> list[Section]:
+    catalog, redactor = Catalog(), Redactor()
+    runs = [(settings_of(folder, catalog), folder.read_metrics()) for folder in folders]
+    # Where all are simulated, the page and its figures say so once.
+    mixed = len({metrics["simulated_data"] for _, metrics in runs}) > 1
+    scorings, alike = [Scoring.of(metrics) for _, metrics in runs], list[Scoring]()
+    for scoring in sorted(scorings, key=lambda scoring: scoring.name):
+        alike += [] if scoring in alike else [scoring]
+    return [
+        Section(
+            scoring,
+            _grouped(
+                [run for run, own in zip(runs, scorings, strict=True) if own == scoring], redactor, mixed
+            ),
+        )
+        for scoring in alike
+    ]
+
+
+def _grouped(
+    finished: Iterable[tuple[dict[str, Any], Mapping[str, Any]]], redactor: Redactor, mixed: bool
+) -> list[Group]:
     members: dict[str, list[tuple[int, Mapping[str, Any]]]] = defaultdict(list)
-    redactor = Redactor()
-    for folder in folders:
-        config = read_toml(folder.config)
+    for config, metrics in finished:
         seed = config.pop("seed")
         both = [essentials(config), essentials(redactor.config(config))]
-        runs, metrics = members[json.dumps(both, sort_keys=True)], folder.read_metrics()
+        runs = members[json.dumps(both, sort_keys=True)]
         # The same seed with the same result is a copy, and would narrow the spread.
         if (seed, metrics["test"]) not in ((other, run["test"]) for other, run in runs):
             runs.append((seed, metrics))
     exact, redacted = ([json.loads(key)[side] for key in members] for side in (0, 1))
-    # Where all are simulated, the page and its figures say so once.
-    mixed = len({metrics["simulated_data"] for runs in members.values() for _, metrics in runs}) > 1
 
     def named(own: Mapping[str, Any], tables: list[dict[str, Any]], simulated: bool) -> str:
         marks = ["(simulated)"] * (mixed and simulated) + ["(one fold)"] * ("split.fold" in own)
@@ -163,20 +219,3 @@ def _plugin(table: Mapping[str, Any], owner: str) -> object:
     """Which plugin, if any, holds the options under `owner`."""
     point, _, layer = owner.partition(".")
     return layer in table[point] if point == "transport" else table.get(f"{point}.name")
-
-
-def write_table(path: Path, groups: Iterable[Group]) -> None:
-    heading = ["settings", "epsilon", "epsilon_unit", "delta", "guaranteed", "simulated_data", "seeds"]
-    rows = [
-        [
-            group.variant,
-            *((group.privacy or {}).get(key) for key in ("epsilon", "unit", "delta", "guaranteed")),
-            group.simulated,
-            " ".join(map(str, group.seeds)),
-            *(value for figure in FIGURES for value in group.spread(figure)),
-            group.caveat,
-        ]
-        for group in groups
-    ]
-    heading += [name for figure in FIGURES for name in (figure, f"{figure}_sd")]
-    write_csv(path, [[*heading, "epsilon_caveat"], *rows])

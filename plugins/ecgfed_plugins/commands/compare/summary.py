@@ -1,40 +1,52 @@
 """A comparison as a table in the terminal, a CSV file and a page."""
 
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rich.table import Table
 
 from ecgfed_core import RunFolder, notes_of, terminal
-from ecgfed_plugins.commands.compare.comparison import footnotes, group_runs, write_table
+from ecgfed_plugins.commands.compare.comparison import Section, compare_runs, footnotes
+from ecgfed_plugins.commands.compare.sheet import write_sheet
 
-COLUMNS = {
-    "accuracy": "Accuracy",
-    "balanced_accuracy": "Balanced",
-    "seconds": "Seconds",
-    "upload_megabytes": "MB up",
-}
+_CLASS_SCORES = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced"}
+_COSTS = {"seconds": "Seconds", "upload_megabytes": "MB up"}
 
 
 def summarise(folders: Sequence[RunFolder], out: Path, figures: Path | None = None) -> None:
-    from ecgfed_plugins.commands.compare.plots import write_comparison
+    from ecgfed_plugins.commands.compare.page import write_comparison
 
-    groups, console = group_runs(folders), terminal()
-    table = Table(box=None, pad_edge=False)
-    table.add_column("Run", overflow="fold")
-    for heading in ("Seeds", *COLUMNS.values()):
-        table.add_column(heading, justify="right", no_wrap=True)
-    variant = ""
+    sections, console = compare_runs(folders), terminal()
+    groups = [group for section in sections for group in section.groups]
     notes, marks = footnotes([[note for run in group.runs for note in notes_of(run)] for group in groups])
-    for group, mark in zip(groups, marks, strict=True):
-        if group.variant != variant:
-            table.add_row(variant := group.variant, style="bold")
-        table.add_row(f"{group.protection} {mark}".strip(), str(len(group.seeds)), *map(group.shown, COLUMNS))
-    console.print(table, soft_wrap=False)
+    remaining = iter(marks)
+    for section in sections:
+        scoring = section.scoring
+        if sections[1:] or scoring.subject:
+            console.print(f"Task {scoring.name}{': lower is better' * scoring.lower_is_better}", style="bold")
+        console.print(_table(section, remaining), soft_wrap=False)
+        if sections[1:]:
+            console.print()
     console.print("Test figures: mean ± standard deviation over seeds. Seconds are those of the rounds.")
     for note in notes:
         console.print(note, style="yellow")
     sheet, picture, page = (out / f"compare.{kind}" for kind in ("csv", "png", "html"))
-    write_table(sheet, groups)
-    write_comparison(groups, page, picture, figures)
+    write_sheet(sheet, sections)
+    write_comparison(sections, page, picture, figures)
     console.print("\n".join(str(path) for path in (sheet, picture, page, figures) if path))
+
+
+def _table(section: Section, marks: Iterator[str]) -> Table:
+    scoring, table, variant = section.scoring, Table(box=None, pad_edge=False), ""
+    scores = {key: textwrap.fill(scoring.titles[key], 13) for key in scoring.headline}
+    columns = (_CLASS_SCORES if scoring.targets == "class" else scores) | _COSTS
+    table.add_column("Run", overflow="fold")
+    for heading in ("Seeds", *columns.values()):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for group in section.groups:
+        if group.variant != variant:
+            table.add_row(variant := group.variant, style="bold")
+        name = f"{group.protection} {next(marks)}".strip()
+        table.add_row(name, str(len(group.seeds)), *map(group.shown, columns))
+    return table

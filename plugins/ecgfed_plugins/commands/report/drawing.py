@@ -1,5 +1,6 @@
 """The look that all figures share. Each is one panel, as wide as a phone or a journal's column."""
 
+import textwrap
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -52,8 +53,10 @@ def house_style() -> Iterator[None]:
 
 
 def pen(number: int, marked: bool = False) -> dict[str, Any]:
-    number %= DISTINCT
-    return {"color": _COLOURS[number], "linestyle": _DASHES[number], "marker": _MARKERS[number] * marked}
+    """A colour that comes round again has other dashes."""
+    laps, own = divmod(number, DISTINCT)
+    dashes = _DASHES[(own + 2 * laps) % DISTINCT]
+    return {"color": _COLOURS[own], "linestyle": dashes, "marker": _MARKERS[own] * marked}
 
 
 def short(name: str, letters: int = 18) -> str:
@@ -76,6 +79,13 @@ def framed(
     """The figure, sized around axes of this height, with a legend beneath if anything has a label."""
     figure, labels = axes.figure, axes.get_legend_handles_labels()[1]
     assert isinstance(figure, Figure)
+    # A task chooses the names of its scores, which may be longer than the axis.
+    across, up = (
+        _fitted(axes.get_xlabel(), WIDTH - left - right + 0.2),
+        _fitted(axes.get_ylabel(), height + 0.3),
+    )
+    axes.set(xlabel=across, ylabel=up)
+    left, below = left + 0.14 * up.count("\n"), below + 0.14 * across.count("\n")
     if labels:
         fitting = max(1, int(WIDTH / (0.5 + LETTER * max(map(len, labels)))))
         rows = ceil(len(labels) / fitting)
@@ -94,3 +104,7 @@ def framed(
     figure.set_size_inches(WIDTH, whole)
     axes.set_position((left / WIDTH, below / whole, 1 - (left + right) / WIDTH, height / whole))
     return figure
+
+
+def _fitted(label: str, inches: float) -> str:
+    return textwrap.fill(short(label, 100), max(24, int(inches / (0.9 * LETTER))))

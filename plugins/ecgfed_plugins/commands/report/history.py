@@ -1,6 +1,6 @@
 """A run's `history.csv`, reduced to what a page can show."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,26 +12,29 @@ from ecgfed_core import EcgfedError, cell
 
 MOST_POINTS = 250
 _WORDS = ["site", "status", "reason"]
-_MEANS = ["train_loss", "skill", "validation_balanced_accuracy", "bytes_up", "bytes_down", "seconds"]
+_MEANS = ["train_loss", "skill", "validation", "bytes_up", "bytes_down", "seconds"]
+_VALIDATION = "validation_"
 _PEAKS = ["epsilon", "suspended"]
 _TROUBLE = ["suspended", "rejected", "withheld", "missed", "skipped"]
 
 
 @dataclass(frozen=True)
 class History:
-    """`curves[column]` has a row for each `step` rounds and a column for each site, with folds averaged."""
+    """`curves[column]` has a row for each `step` rounds and a column for each site, with folds averaged.
+
+    Its `validation` is the score called `tracked`.
+    """
 
     curves: pd.DataFrame
+    tracked: str
     step: int
     events: list[dict[str, Any]]
 
     @classmethod
-    def read(cls, paths: Iterable[Path], sites: Iterable[str]) -> "History | None":
-        tables = [
-            table.assign(fold=fold)
-            for fold, path in enumerate(paths)
-            if path.exists() and len(table := _read(path))
-        ]
+    def read(cls, paths: Iterable[Path], sites: Iterable[str], scores: Collection[str]) -> "History | None":
+        """It follows the first of `scores` that the file does."""
+        found = {fold: _read(path, scores) for fold, path in enumerate(paths) if path.exists()}
+        tables = [table.assign(fold=fold) for fold, (table, _) in found.items() if len(table)]
         if not tables:
             return None
         rows, names = pd.concat(tables), {cell(site): site for site in sites}
@@ -55,15 +58,19 @@ class History:
         )
         # A failure is quoted in full, and may name a file or a record.
         events["why"] = events["why"].astype(str).mask(events["status"] == "missed", "no usable answer")
-        return cls(curves, step, events.to_dict("records"))
+        return cls(curves, found[min(found)][1], step, events.to_dict("records"))
 
 
-def _read(path: Path) -> pd.DataFrame:
-    numbers = [*_MEANS, "epsilon"]
-    types = {"round": int} | dict.fromkeys(_WORDS, "category") | dict.fromkeys(numbers, float)
+def _read(path: Path, scores: Collection[str]) -> tuple[pd.DataFrame, str]:
     try:
+        columns = pd.read_csv(path, nrows=0).columns
+        followed = [name.removeprefix(_VALIDATION) for name in columns if name.startswith(_VALIDATION)]
+        tracked = [*(key for key in scores if key in followed), *followed, *scores][0]
+        numbers = [_VALIDATION + tracked if name == "validation" else name for name in (*_MEANS, "epsilon")]
+        types = {"round": int} | dict.fromkeys(_WORDS, "category") | dict.fromkeys(numbers, float)
         # A site may well be called NA.
         blanks = {column: [""] for column in numbers}
-        return pd.read_csv(path, usecols=list(types), dtype=types, keep_default_na=False, na_values=blanks)
+        table = pd.read_csv(path, usecols=list(types), dtype=types, keep_default_na=False, na_values=blanks)
+        return table.rename(columns={_VALIDATION + tracked: "validation"}), tracked
     except ValueError as error:
         raise EcgfedError(f"{path} is damaged ({error}). Restore it, or delete it to do without.") from None

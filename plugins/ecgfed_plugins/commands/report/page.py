@@ -2,7 +2,7 @@
 
 import textwrap
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,7 @@ from matplotlib.transforms import Bbox
 
 from ecgfed_core import describe_privacy, figure, write_file
 from ecgfed_plugins.commands.report.drawing import MUTED, Charts, house_style
-from ecgfed_plugins.shared.scores.tables import PER_CLASS
-from ecgfed_plugins.shared.scores.tally import SCORES
+from ecgfed_plugins.commands.report.scoring import in_a_sentence
 
 
 def write_page(
@@ -53,7 +52,8 @@ def write_page(
         lstrip_blocks=True,
     )
     templates.filters.update(score=figure, count=_count, size=_size, budget=describe_privacy)
-    templates.globals.update(images=images, SCORES=SCORES, PER_CLASS=PER_CLASS)
+    templates.filters.update(span=_span, in_a_sentence=in_a_sentence)
+    templates.globals.update(images=images)
     html = templates.get_template(template).render(**facts)
     write_file(path, html.encode(errors="replace"))
     return drawn
@@ -70,6 +70,11 @@ def rendered(chart: Figure, kind: str) -> bytes:
 
 def _count(value: float | None) -> str:
     return "n/a" if value is None else f"{value:,.0f}"
+
+
+def _span(ends: Sequence[float]) -> str:
+    """A dash beside a minus sign would be misread."""
+    return (" to " if ends[0] < 0 else "\N{EN DASH}").join(map(figure, (ends[0], ends[-1])))
 
 
 def _size(count: float) -> str:

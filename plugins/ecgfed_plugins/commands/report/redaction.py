@@ -36,7 +36,10 @@ class Redactor:
         return _FROM_A_PATH_ON.sub("[redacted]", text)
 
     def _value(self, key: str, value: Any, of_data: bool) -> Any:
-        if key in _HARMLESS or isinstance(value, int | float):
+        if key == "name" and isinstance(value, str):  # A user's own network is named by its file.
+            return re.split(r"[/\\]", value)[-1]
+        # A dataset's `task` is a word, and the run's is a table like any plugin's.
+        if (key in _HARMLESS and (of_data or key != "task")) or isinstance(value, int | float):
             return value
         if key in ("dataset", "transport") and isinstance(value, list):
             return [self.config(part, of_data) for part in value]

@@ -10,17 +10,18 @@ from matplotlib.axes import Axes
 from ecgfed_core.contracts import EVERYONE
 from ecgfed_plugins.commands.report.drawing import ACCENT, DISTINCT, INK, Charts, framed, panel, pen, short
 from ecgfed_plugins.commands.report.history import History
+from ecgfed_plugins.commands.report.scoring import Scoring
 
 MOST_MARKS = 300
 _CURVES = {
-    "validation": ("validation_balanced_accuracy", "Validation balanced accuracy"),
     "loss": ("train_loss", "Training loss"),
     "skill": ("skill", "Skill of the global model"),
 }
 
 
-def draw_rounds(history: History, privacy: Mapping[str, Any] | None) -> Charts:
-    curves, wanted = history.curves, dict(_CURVES)
+def draw_rounds(history: History, scoring: Scoring, privacy: Mapping[str, Any] | None) -> Charts:
+    curves = history.curves
+    wanted = {"validation": ("validation", scoring.axis(history.tracked, "Validation")), **_CURVES}
     if privacy:
         void = "" if privacy["guaranteed"] else " (no guarantee)"
         wanted["epsilon"] = ("epsilon", f"Epsilon per {privacy['unit']}{void}")

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import product
 from math import prod
@@ -27,6 +27,7 @@ from ecgfed_core import (
     flatten,
     terminal,
 )
+from ecgfed_plugins.commands.compare.comparison import settings_of
 
 MOST_RUNS = 10_000
 
@@ -57,11 +58,24 @@ def plan_sweep(
             config = replace(file, origin=f"{origin} at {label}").changed(data, changes).validate()
             check_installed(config.plugins)
             # Named by its settings, so a changed sweep adds runs and never takes an old one for a new.
-            code = digest_of(config.plugin_files) if config.plugin_files else ""
-            settings = json.dumps(essentials(config.table()), sort_keys=True)
-            digest = hashlib.sha256((settings + code).encode()).hexdigest()
+            digest = _digest_of_run(config)
             runs.setdefault(digest, (f"{label[:80]}_{digest[:8]}".lstrip("_"), config))
     return dict(runs.values())
+
+
+def _digest_of_run(config: RunConfig) -> str:
+    return _digest(config.table(), digest_of(config.plugin_files) if config.plugin_files else "")
+
+
+def _digest(table: Mapping[str, Any], code: str) -> str:
+    return hashlib.sha256((json.dumps(essentials(table), sort_keys=True) + code).encode()).hexdigest()
+
+
+def _under_older_names(home: Path, planned: Collection[str], catalog: Catalog) -> dict[str, RunFolder]:
+    """By today's digest, the runs that were named before there were tasks."""
+    others = (RunFolder(path) for path in sorted(home.glob("*")) if path.name not in planned)
+    tables = ((folder, settings_of(folder, catalog)) for folder in others if folder.holds_a_run())
+    return {_digest(table, table.get("versions", {}).get("plugin_files", "")): own for own, table in tables}
 
 
 def _with_overrides(
@@ -110,9 +124,13 @@ def sweep(
     """Run every cell of a sweep into its own folder. Finished runs are kept, and a broken one resumed."""
     catalog, results = Catalog(plugins), []
     runs = plan_sweep(spec, data, overrides or {}, catalog)
+    home = sweep_folder(spec, data, out)
+    earlier = _under_older_names(home, runs, catalog)
     for number, (name, config) in enumerate(runs.items(), 1):
-        folder = RunFolder(sweep_folder(spec, data, out) / name)
-        line = f"Run {number} of {len(runs)}{', already done' * folder.metrics.exists()}: {name}"
+        folder = RunFolder(home / name)
+        if not folder.holds_a_run():
+            folder = earlier.get(_digest_of_run(config), folder)
+        line = f"Run {number} of {len(runs)}{', already done' * folder.metrics.exists()}: {folder.path.name}"
         (observer.note if observer else terminal(stderr=True).print)(line)
         results.append(carry_out(config, folder, True, catalog, observer))
     return results

@@ -9,8 +9,7 @@ import pytest
 
 from benchmarks import faults
 from ecgfed_core.errors import UnusableRecordError
-from ecgfed_core.federation.checkpoint import write_history
-from ecgfed_core.federation.history import Row
+from ecgfed_core.federation.history import History, Row
 from ecgfed_core.storage import save_arrays, write_json
 from ecgfed_core.store.folder import RunFolder
 from ecgfed_plugins.commands.report.run import write_report
@@ -142,7 +141,7 @@ def test_a_large_run_stays_small_and_marks_suspensions(finished, sites, classes,
         for n in range(1, rounds + 1)
         for name in [*names, "all"]
     ]
-    write_history(folder.history, 0, rows, [])
+    History.of(folder.history, finished.config.task).write(0, rows, [])
     write_report(folder, folder.path / "report.html")
     html, figures = read(folder.path)
     assert (folder.path / "report.html").stat().st_size < 2e6
@@ -151,7 +150,7 @@ def test_a_large_run_stays_small_and_marks_suspensions(finished, sites, classes,
 
 def test_a_failure_to_draw_loses_nothing_and_resuming_mends_it(listener, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("ecgfed_plugins.commands.report.run.draw_holdings", lambda *_: 1 / 0)
+        patch.setattr("ecgfed_plugins.commands.report.run.draw_rounds", lambda *_: 1 / 0)
         assert train(REPORTED, out="run", observer=listener).metrics["test"]["accuracy"]
     page = Path("run/report.html")
     assert "The run is saved" in listener.notes[-1] and "ZeroDivisionError" in listener.notes[-1]

@@ -1,0 +1,92 @@
+"""The part of a report for several labels a record: who recorded which, and the scores of each."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ecgfed_plugins.commands.report.contents import Contents
+from ecgfed_plugins.commands.report.curves import draw_curves
+from ecgfed_plugins.commands.report.drawing import Charts, panel
+from ecgfed_plugins.commands.report.heatmap import draw_heatmap
+from ecgfed_plugins.shared.scores.tables import PER_LABEL
+
+NOT_RECORDED, UNKNOWN = "not recorded", "n/a"
+
+
+class Held(NamedTuple):
+    """One label at one site: the cases among the rows that recorded it, or else why there is no count."""
+
+    cases: float = 0
+    known: float = 0
+    absence: str = ""
+
+    @property
+    def percent(self) -> str:
+        if self.absence:
+            return self.absence
+        share = self.cases / self.known
+        return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
+def facts(run: Contents) -> dict[str, Any]:
+    metrics, held = run.metrics, _held(run)
+    chosen = [own["thresholds"] for own in metrics.get("folds", [metrics]) if "thresholds" in own]
+    return {
+        "per_label": PER_LABEL,
+        "held": held,
+        "not_recorded": NOT_RECORDED,
+        "nowhere": [
+            label
+            for label in metrics["classes"]
+            if all(own[label].absence == NOT_RECORDED for own in held.values())
+        ],
+        "thresholds": {label: sorted({own[label] for own in chosen}) for label in metrics["classes"]},
+        "by_site": [
+            (name, label, row)
+            for name, site in metrics["sites"].items()
+            if run.scoring.has_scores(site["test"])
+            for label, row in site["test"]["per_class"].items()
+        ],
+    }
+
+
+def charts(run: Contents) -> Charts:
+    labels, held = run.metrics["classes"], _held(run)
+    rows = [[site[label] for site in held.values()] for label in labels]
+    shares = np.array([[np.nan if own.absence else own.cases / own.known for own in row] for row in rows])
+    texts = [[own.percent.replace(" ", "\n") for own in row] for row in rows]
+    blank = " or ".join(sorted({own.absence for row in rows for own in row} - {""}, reverse=True))
+    key = "Share with the label"
+    yield "holdings", draw_heatmap(panel("Site"), shares, texts, labels, list(held), key, blank)
+    yield from draw_curves(labels, run.histograms, "Sensitivity")
+
+
+def _held(run: Contents) -> dict[str, dict[str, Held]]:
+    return {name: _held_by(run, site) for name, site in run.metrics["sites"].items()}
+
+
+def _held_by(run: Contents, site: Mapping[str, Any]) -> dict[str, Held]:
+    """What it trained on or, under cross-validation, all that it holds, since all is tested once."""
+    labels = run.metrics["classes"]
+    tested = site["test"]["per_class"] if run.scoring.has_scores(site["test"]) else {}
+    if run.folds:
+        held = {label: Held(row["support"], row["known"]) for label, row in tested.items()}
+    else:
+        counts = {key: max(0, count) for key, count in site["class_counts"].items()}
+        held = {label: Held(counts[label], counts[label] + counts[f"not {label}"]) for label in labels}
+    noised, most = (
+        run.metrics["privacy"] and not run.folds,
+        max((own.known for own in held.values()), default=0),
+    )
+
+    def absence(label: str) -> str:
+        trained = held.get(label, Held()).known
+        if tested and tested[label]["known"]:
+            return "" if trained else UNKNOWN
+        if not noised:
+            return "" if trained else NOT_RECORDED if most else UNKNOWN
+        # Noise gives a count even to an unrecorded label. Without a test set, any small one may be that.
+        return NOT_RECORDED if tested else "" if trained > most / 2 else UNKNOWN
+
+    return {label: Held(absence=why) if (why := absence(label)) else held[label] for label in labels}
