@@ -129,7 +129,7 @@ def test_right_and_wrong_are_the_runs_own_verdicts_on_records(record_run):
     found = {case.record: (case.truth, case.called) for case in cases.tested_cases(model, cohort, held.test)}
     scored = Predictions.joined([Predictions.load(path) for path in record_run.glob("sites/*/test.*")])
     names = [cohort.record_names[record] for record in scored.records]
-    assert found == dict(zip(names, zip(scored.labels, scored.logits.argmax(1), strict=True), strict=True))
+    assert found == dict(zip(names, zip(scored.targets, scored.outputs.argmax(1), strict=True), strict=True))
 
 
 def test_a_site_explains_its_own_model_on_its_own_test_data(finished, undrawn):
@@ -137,7 +137,7 @@ def test_a_site_explains_its_own_model_on_its_own_test_data(finished, undrawn):
     local = read_weights(load_model(finished.folder, site="site-1").network)
     assert np.array_equal(local, stored_weights(site / "local.safetensors"))
     explanation = explain_run(finished.folder, explainer="grad_cam", site="site-1", out="out", per_class=9999)
-    assert explanation.figures["all"]["cases"] == len(Predictions.load(site / "test.safetensors").labels)
+    assert explanation.figures["all"]["cases"] == len(Predictions.load(site / "test.safetensors").targets)
     assert "local model of site-1" in explanation.page.read_text()
 
 

@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from ecgfed_core import Cohort, EcgfedError, Examples, Observer, TrainedModel, stream
-from ecgfed_core.contracts import Integers
-from ecgfed_plugins.commands.predict.prediction import Reader, Unusable, name_records
-from ecgfed_plugins.shared.signal.beats import Beats
+from ecgfed_core.contracts import Integers, RecordExamples
+from ecgfed_plugins.commands.predict.reading import Reader, Unusable, find_records
 
 # How many beats are labelled, to find cases among them.
 TEST_BEATS_PER_CLASS, NEW_BEATS, BEATS_PER_DIAGNOSIS = 2000, 10_000, 100
@@ -36,9 +35,9 @@ class Case:
 
 def tested_cases(model: TrainedModel, cohort: Cohort, test: Integers) -> list[Case]:
     rng, cases = stream(model.config.seed, "explain"), list[Case]()
-    units = cohort.records if model.shape.unit == "record" else np.arange(len(cohort.labels))
+    units = cohort.records if model.shape.unit == "record" else np.arange(len(cohort.targets))
     for label in range(len(model.shape.classes)):
-        rows = test[cohort.labels[test] == label]
+        rows = test[cohort.targets[test] == label]
         distinct, sizes = np.unique(units[rows], return_counts=True)
         order = rng.permutation(len(distinct))
         fitting = sizes[order].clip(max=BEATS_PER_DIAGNOSIS).cumsum() <= TEST_BEATS_PER_CLASS
@@ -54,20 +53,20 @@ def new_cases(
     model: TrainedModel, reader: Reader, path: str | Path, observer: Observer
 ) -> tuple[list[Case], list[str]]:
     """The cases, and notes on what was left out."""
-    found = list(name_records([path]).items())
+    found = find_records(path)
     files = [found[index] for index in _evenly(np.arange(len(found)), MOST_RECORDINGS)]
     notes = [f"{len(files)} of the {len(found):,} recordings were read."] if len(files) < len(found) else []
     cases, limit = list[Case](), max(NEW_SAMPLES // len(files), FEWEST_SAMPLES)
-    for done, (file, record) in enumerate(files, 1):
-        read = reader.read(file, record, limit)
+    for done, file in enumerate(files, 1):
+        read, record = reader.read(file, limit), file.name
         if isinstance(read, Unusable):
             notes.append(f"{record} is unusable: {read.reason}.")
         else:
             if read.length >= limit:
                 notes.append(f"{record}: only the first {read.length / read.rate / 60:.3g} min were read.")
-            beats = read.prepared.beats
-            rows = _evenly(np.arange(len(beats.labels)), NEW_BEATS // len(files))
-            cases += _cases(model, beats, rows, record, read.prepared.notes, None)
+            beats = read.examples
+            rows = _evenly(np.arange(len(beats.samples)), NEW_BEATS // len(files))
+            cases += _cases(model, beats, rows, record, beats.notes, None)
         observer.progress("Reading", done, len(files))
     if not cases:
         raise EcgfedError(f"{path} holds no recording that the model can read. {notes[-1]}")
@@ -76,7 +75,7 @@ def new_cases(
 
 def _cases(
     model: TrainedModel,
-    source: Cohort | Beats,
+    source: Cohort | RecordExamples,
     rows: Integers,
     record: str,
     notes: Sequence[str],

@@ -22,14 +22,13 @@ from ecgfed_core import (
     write_file,
     write_json,
 )
-from ecgfed_core.config.combinations import unmet_needs
 from ecgfed_core.contracts import Explainer, Plugin
 from ecgfed_plugins.commands.explain import CASES_PER_CLASS, DEFAULT_EXPLAINER, page
 from ecgfed_plugins.commands.explain.cases import Case, examples_of, new_cases, tested_cases
 from ecgfed_plugins.commands.explain.constants import Constants
 from ecgfed_plugins.commands.explain.figures import Strip, as_png, draw
 from ecgfed_plugins.commands.explain.measures import Batch, measure
-from ecgfed_plugins.commands.predict.prediction import Reader
+from ecgfed_plugins.commands.predict.reading import Reader
 from ecgfed_plugins.dataset.formats import ReadOptions
 
 LONGEST_NAME = 24
@@ -121,7 +120,7 @@ def _choose(
         chosen = _configured(catalog.find("explainer", chosen), options)
     elif options:
         chosen = _configured(type(chosen), chosen.model_dump(exclude_unset=True) | dict(options))
-    if unmet := list(unmet_needs(chosen, config.plugins)):
+    if unmet := list(config.unmet_needs(chosen)):
         raise EcgfedError(" ".join(unmet))
     check_installed([chosen])
     return chosen

@@ -13,7 +13,6 @@ from torch import Tensor
 
 from ecgfed_core import TrainedModel, build_network, derive_seed, stream
 from ecgfed_core.contracts import Explainer, Floats, Shape
-from ecgfed_core.learning.scoring import BATCH
 from ecgfed_plugins.commands.explain.cases import Case
 from ecgfed_plugins.commands.explain.constants import Constants
 from ecgfed_plugins.explainer.evidence import flat_line, waveforms
@@ -26,6 +25,7 @@ REGIONS = {"P": (-240, -60), "QRS": (-60, 60), "ST-T": (60, 440)}
 SMOOTHING_MS = 20
 MASKED_SHARE = 0.1
 CONTROLS = 5
+BATCH = 64
 RANDOMISED_CASES = 32
 PROBED_CASES = 8
 

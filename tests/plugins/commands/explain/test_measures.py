@@ -31,7 +31,9 @@ def measured(explainer):
     network, weights = Linear().build(SHAPE), torch.zeros(2, 2, SHAPE.samples)
     weights[1, 1, ST] = 2
     network[1].load_state_dict({"weight": weights.flatten(1), "bias": torch.tensor([5.0, 0])})
-    model = TrainedModel(SimpleNamespace(model=Linear(), seed=0), SHAPE, network, np.zeros(2, np.float32))
+    model = TrainedModel(
+        SimpleNamespace(model=Linear(), seed=0), SHAPE, network, *np.zeros((2, 2), np.float32)
+    )
     signals = 0.01 * torch.randn(8, 2, SHAPE.samples, generator=torch.Generator().manual_seed(0))
     signals[:, :, 63:87] += 2
     signals[:, 1, ST] += 0.2
