@@ -59,7 +59,7 @@ class Party:
     prefix: Sequence[str] = ()
     process: subprocess.Popen = field(init=False)
 
-    def start(self) -> "Party":
+    def start(self) -> Party:
         with self.log.open("w") as log:
             command = [*self.prefix, ECGFED, *map(str, self.arguments)]
             self.process = subprocess.Popen(

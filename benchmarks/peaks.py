@@ -37,19 +37,19 @@ class Case:
     flutter: Seconds
 
     @classmethod
-    def read(cls, name: str) -> "Case":
+    def read(cls, name: str) -> Case:
         recording = Mitdb().read(Source(name, name, ""))
         assert recording.annotations
         marks = wfdb.read_annotations(data_home() / "mitdb" / name, annotator="atr")
         flutter = np.asarray(marks.sample)[np.isin(marks.symbol, ["[", "]"])].reshape(-1, 2)
         return cls(recording, recording.annotations.samples / recording.rate, flutter / recording.rate)
 
-    def resampled(self, rate: int) -> "Case":
+    def resampled(self, rate: int) -> Case:
         ratio = Fraction(rate) / Fraction(self.recording.rate)
         signal = resample_poly(self.recording.signal, *ratio.as_integer_ratio(), axis=1, padtype="edge")
         return replace(self, recording=Recording(signal.astype(np.float32), rate, self.recording.leads))
 
-    def pieces(self, seconds: int) -> Iterator["Case"]:
+    def pieces(self, seconds: int) -> Iterator[Case]:
         whole, size = self.recording, round(seconds * self.recording.rate)
         for start in range(0, whole.signal.shape[1], size):
             piece = Recording(whole.signal[:, start : start + size], whole.rate, whole.leads)
@@ -67,7 +67,7 @@ class Score:
     cpu_seconds: float = 0
     offsets: list[float] = field(default_factory=list)
 
-    def __add__(self, other: "Score") -> "Score":
+    def __add__(self, other: Score) -> Score:
         return Score(*(mine + vars(other)[name] for name, mine in vars(self).items()))
 
     @property

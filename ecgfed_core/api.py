@@ -34,7 +34,7 @@ class Result:
     metrics: dict[str, Any]
 
     @property
-    def history(self) -> "pd.DataFrame":
+    def history(self) -> pd.DataFrame:
         """history.csv. Under cross-validation, that of every fold, with a `fold` column."""
         import pandas as pd
 
@@ -49,7 +49,7 @@ class Result:
         return pd.concat(parts, ignore_index=True) if parts else read(self.folder)
 
     @property
-    def scores(self) -> "pd.DataFrame":
+    def scores(self) -> pd.DataFrame:
         """Test scores, indexed by site and by output. "all" stands for every site, and for every output."""
         import pandas as pd
 

@@ -22,7 +22,7 @@ class Registry:
     runs: dict[str, Table]
 
     @classmethod
-    def load(cls) -> "Registry":
+    def load(cls) -> Registry:
         package = Path(__file__).parents[1]
         # A wheel carries the file inside the package; a checkout has it one level up.
         bundled = read_toml(next(p for p in (package / REGISTRY, package.parent / REGISTRY) if p.exists()))

@@ -166,7 +166,7 @@ def parse_overrides(settings: Iterable[str]) -> Table:
         overrides.pop(key, None)  # The last mention decides its place in the order, too.
         try:
             overrides[key] = _parse_toml(f"value = {text}")["value"]
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             if text[0] in "[{":
                 raise EcgfedError(
                     f"--set {setting}: the value is not valid TOML. Quote each string, and the whole "

@@ -83,7 +83,7 @@ def configure(point: str, spec: object, catalog: Catalog, problems: list[str]) -
     return check_options(plugin, options, f"{point}.", problems)
 
 
-def check_options(
+def check_options[Checked: BaseModel](
     model: type[Checked],
     values: Mapping[str, Any],
     prefix: str,

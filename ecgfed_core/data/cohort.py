@@ -28,7 +28,7 @@ class RecordNote(NamedTuple):
     detail: str = ""
 
     @classmethod
-    def leaving_out(cls, record: str, error: UnusableRecordError) -> "RecordNote":
+    def leaving_out(cls, record: str, error: UnusableRecordError) -> RecordNote:
         return cls(record, True, error.reason, error.detail)
 
 
@@ -66,14 +66,14 @@ class Cohort:
         return np.unique(self.record_patients, return_inverse=True)[1].astype(np.int64)[self.records]
 
     @classmethod
-    def empty(cls, shape: Shape, targets: NDArray[Any]) -> "Cohort":
+    def empty(cls, shape: Shape, targets: NDArray[Any]) -> Cohort:
         """`targets` are the task's `no_targets`."""
         none, missed = np.zeros(0, np.int64), np.zeros((0, shape.outputs), np.int64)
         inputs = {name: np.zeros((0, *size), np.float32) for name, size in shape.sizes.items()}
         return cls(Path(), shape, "", [], [], [], [], [], {}, missed, inputs, targets, none > 0, none, none)
 
     @classmethod
-    def open(cls, folder: Path) -> "Cohort":
+    def open(cls, folder: Path) -> Cohort:
         arrays, facts = load_arrays(folder / INDEX)
         inputs = {}
         for number, (name, size) in enumerate(facts["inputs"].items()):

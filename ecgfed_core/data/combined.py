@@ -43,10 +43,10 @@ class Combined(Dataset):
     def offers(self) -> Collection[Capability]:
         return {capability for part in self.parts for capability in part.offers()}
 
-    def settled(self, config: "RunConfig") -> Self:
+    def settled(self, config: RunConfig) -> Self:
         return type(self)(parts=[part.settled(config) for part in self.parts])
 
-    def problems(self, config: "RunConfig") -> Iterable[str]:
+    def problems(self, config: RunConfig) -> Iterable[str]:
         if len({part.unit() for part in self.parts}) > 1:
             units = ", ".join(f"{name} labels {part.unit()}s" for name, part in self._named.items())
             yield f"{units}. Combine only datasets that label the same thing."

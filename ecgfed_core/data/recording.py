@@ -37,7 +37,7 @@ class Annotations:
     labels: Integers
 
     @classmethod
-    def empty(cls) -> "Annotations":
+    def empty(cls) -> Annotations:
         return cls(np.zeros(0, np.int64), np.zeros(0, np.int64))
 
 

@@ -23,7 +23,7 @@ class Holding:
     validation: Integers
     test: Integers
 
-    def labelled(self, cohort: Cohort) -> "Holding":
+    def labelled(self, cohort: Cohort) -> Holding:
         """With unlabelled examples in `test` alone."""
         train, validation = (rows[cohort.labelled[rows]] for rows in (self.train, self.validation))
         return Holding(train, validation, self.test)

@@ -47,5 +47,5 @@ class ChangeLog:
 def _read(path: Path, kind: type[Content]) -> Content:
     try:
         return unpack(path.read_bytes(), kind)
-    except (RefusedMessageError, FileNotFoundError):
+    except RefusedMessageError, FileNotFoundError:
         raise EcgfedError(f"{path} is damaged or missing. Restore it from a copy, or start anew.") from None

@@ -70,7 +70,7 @@ class Checkpoint(BaseModel):
         return [site for site, member in self.members.items() if member.standing.suspended_for]
 
     @classmethod
-    def load(cls, path: Path) -> "Checkpoint":
+    def load(cls, path: Path) -> Checkpoint:
         try:
             checkpoint = cls.model_validate_json(path.read_bytes())
         except ValidationError:

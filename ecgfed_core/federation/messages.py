@@ -115,10 +115,10 @@ def pack(content: Options) -> bytes:
     return safetensors.numpy.save({key: np.frombuffer(blob, np.uint8) for key, blob in parts.items()})
 
 
-def unpack(packed: bytes, kind: type[Content]) -> Content:
+def unpack[Content: Options](packed: bytes, kind: type[Content]) -> Content:
     try:
         parts = {key: array.tobytes() for key, array in safetensors.numpy.load(packed).items()}
         table = json.loads(parts["json"], object_hook=lambda d: parts[d["$blob"]] if "$blob" in d else d)
         return kind.model_validate(table)
-    except (SafetensorError, KeyError, TypeError, ValueError, RecursionError):
+    except SafetensorError, KeyError, TypeError, ValueError, RecursionError:
         raise RefusedMessageError(f"it is not a valid {kind.__name__.lower()}") from None

@@ -71,7 +71,7 @@ class RoundPolicy:
         try:
             for statistics in filter(None, [report.test, report.validation] if report else []):
                 task.scores(task.add([statistics], self._state.shape), self._state.shape)
-        except (ValueError, LookupError, TypeError):
+        except ValueError, LookupError, TypeError:
             return Answer(failure="reply refused: its counts are misshapen")
         return answer
 

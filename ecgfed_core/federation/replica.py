@@ -52,7 +52,7 @@ class Replica:
         try:
             state = safetensors.numpy.load(snapshot.payload)
             weights = state.pop("weights")
-        except (SafetensorError, KeyError):
+        except SafetensorError, KeyError:
             raise RefusedMessageError("its snapshot is not one of a model") from None
         if (weights.shape, weights.dtype) != (self.weights.shape, self.weights.dtype):
             raise RefusedMessageError("its snapshot does not fit this site's network")

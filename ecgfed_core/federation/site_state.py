@@ -32,7 +32,7 @@ class SiteState:
     weights: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
 
     @classmethod
-    def load(cls, path: Path) -> "SiteState":
+    def load(cls, path: Path) -> SiteState:
         arrays, notes = load_arrays(path)
         notes.pop("records", None)
         return cls(guard=notes.pop("ledger"), **notes, weights=arrays["weights"])

@@ -17,7 +17,7 @@ class Hardware:
     threads: int
 
     @classmethod
-    def choose(cls, config: RunConfig) -> "Hardware":
+    def choose(cls, config: RunConfig) -> Hardware:
         """By rule and not by timing, so that a resumed run chooses as it did before."""
         device, precision = config.train.device, config.train.precision
         if device == "auto":

@@ -57,7 +57,7 @@ class DiagnosisDataset(FileDataset, TargetedDataset):
     def _index(self, observer: Observer) -> Iterable[IndexRow]:
         """Every record, in a fixed order. It is read no further than `per_class` requires."""
 
-    def problems(self, config: "RunConfig") -> Iterable[str]:
+    def problems(self, config: RunConfig) -> Iterable[str]:
         if self.targets == "class" and len(self.classes()) < 2:
             yield 'diagnoses: one class is too few to choose among. Add another, or set task = "multilabel".'
 
@@ -152,7 +152,7 @@ class DiagnosisDataset(FileDataset, TargetedDataset):
                     {column: row[column] for column in (*columns, *(rows.fieldnames or ())) if column}
                     for row in rows
                 ]
-        except (KeyError, CsvError):
+        except KeyError, CsvError:
             raise EcgfedError(
                 f"{copy.folder / name} is not a table of {', '.join(columns)}. Get the publisher's file."
             ) from None

@@ -124,7 +124,7 @@ class Folder(FileDataset, TargetedDataset):
     def offers(self) -> Collection[Capability]:
         return {ANNOTATIONS} if self.unit() == "beat" else ()
 
-    def problems(self, config: "RunConfig") -> Iterable[str]:
+    def problems(self, config: RunConfig) -> Iterable[str]:
         layout = self._scan().layout
         if self.targets == "class":
             for option in (option for option in self.record_filters if getattr(self, option)):
@@ -134,7 +134,7 @@ class Folder(FileDataset, TargetedDataset):
             labels = dict.fromkeys([*config.shape.classes, *config.dataset.classes()])
             yield from declaration_problems(layout, self.unrecorded, labels)
 
-    def _class_problems(self, config: "RunConfig") -> Iterable[str]:
+    def _class_problems(self, config: RunConfig) -> Iterable[str]:
         labels = Counter(entry.label for entry in self._scan().layout.entries.values() if entry.label)
         yield from (f"{self.path}: {problem}" for problem in label_problems(labels, config))
         first, *more = self.classes()

@@ -24,7 +24,7 @@ class Project:
     folder: Path
 
     @classmethod
-    def locate(cls, name: str, version: str, path: str | None, mirror: str) -> "Project":
+    def locate(cls, name: str, version: str, path: str | None, mirror: str) -> Project:
         if path:
             return cls(None, Path(path).expanduser())
         return cls(f"{mirror}/{name}/{version}", data_home() / name)

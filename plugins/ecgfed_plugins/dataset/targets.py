@@ -22,7 +22,7 @@ class TargetedDataset(Dataset):
         None, description="Set by the run: the fields that its model takes."
     )
 
-    def settled(self, config: "RunConfig") -> Self:
+    def settled(self, config: RunConfig) -> Self:
         fields = fields_of(config)
         return self.model_copy(update={"targets": config.task.targets, "input_fields": fields or None})
 

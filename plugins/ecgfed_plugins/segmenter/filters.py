@@ -83,7 +83,7 @@ def neighbourhoods(length: int, size: int) -> Integers:
     return starts[:, None] + np.arange(size)
 
 
-def running_median(values: NDArray[Number], size: int) -> NDArray[Number]:
+def running_median[Number: (np.float32, np.int64)](values: NDArray[Number], size: int) -> NDArray[Number]:
     """Along the last axis."""
     if not values.shape[-1]:
         return values

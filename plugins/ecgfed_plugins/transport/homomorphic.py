@@ -72,7 +72,7 @@ class Homomorphic(Codec):
     def __init__(self, folder: Path, bound: float) -> None:
         try:
             self.context = tenseal.context_from((folder / CONTEXT).read_bytes(), n_threads=1)
-        except (ValueError, RuntimeError):
+        except ValueError, RuntimeError:
             raise EcgfedError(f"{folder / CONTEXT} is damaged. Restore it from a copy.") from None
         self._seal, self._numbers = self.context.seal_context().data, FixedPoint(bound, self.levels)
 
@@ -122,7 +122,7 @@ class Homomorphic(Codec):
                     == fresh
                     for part in map(files.load, held.parts)
                 )
-        except (RefusedMessageError, ValueError, RuntimeError):
+        except RefusedMessageError, ValueError, RuntimeError:
             return False
 
     def add(self, encoded: Sequence[bytes]) -> bytes:

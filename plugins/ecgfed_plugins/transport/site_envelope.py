@@ -29,7 +29,7 @@ class SiteEnvelope(Envelope):
     def unseal(self, sealed: bytes, address: Address) -> bytes:
         try:
             return self._cipher.decrypt(sealed[:NONCE_BYTES], sealed[NONCE_BYTES:], _binding(address))
-        except (InvalidTag, ValueError):
+        except InvalidTag, ValueError:
             raise RefusedMessageError("its snapshot was altered, or is of another run or round") from None
 
 

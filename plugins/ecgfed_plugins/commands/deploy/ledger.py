@@ -55,7 +55,7 @@ class Ledger(BaseModel):
     roles: dict[str, Role] = {}
 
     @classmethod
-    def load(cls, path: Path) -> "Ledger":
+    def load(cls, path: Path) -> Ledger:
         damaged = EcgfedError(f"{path} is damaged. Restore its latest copy.")
         try:
             ledger = cls.model_validate_json(path.read_bytes())
@@ -112,7 +112,7 @@ class Ledger(BaseModel):
             + (f" {outside} run(s) without that guarantee are outside these figures." if outside else "")
         )
 
-    def split(self, people: "People", config: RunConfig, place: int, fewest: int) -> Holding:
+    def split(self, people: People, config: RunConfig, place: int, fewest: int) -> Holding:
         """Known patients keep their role, and new ones are split as a simulation would split them.
 
         In a private run each draws a lot instead, since one more patient must not change who else trains.
@@ -135,11 +135,11 @@ class Ledger(BaseModel):
                 drawn["train"], drawn[role] = np.union1d(drawn["train"], drawn[role]), new[:0]
         return Holding(*(np.union1d(drawn[role], rows_known_as({role})) for role in ROLES))
 
-    def charged(self, run: str, cost: Promise | None, roles: dict[str, Role]) -> "Ledger":
+    def charged(self, run: str, cost: Promise | None, roles: dict[str, Role]) -> Ledger:
         charge = Charge(run=run, at=datetime.now(UTC), cost=cost, split=_digest(roles))
         return Ledger(charges=[*self.charges, charge], roles=roles | self.roles)
 
-    def releasing(self, run: str, released: Promise | None) -> "Ledger":
+    def releasing(self, run: str, released: Promise | None) -> Ledger:
         """With what the run has now released. A site's state put back from a copy cannot lower it."""
 
         def raised(charge: Charge) -> Charge:
@@ -149,7 +149,7 @@ class Ledger(BaseModel):
 
         return self._with([raised(charge) if charge.run == run else charge for charge in self.charges])
 
-    def settling(self, runs: Collection[str]) -> "Ledger":
+    def settling(self, runs: Collection[str]) -> Ledger:
         """With these runs ended for good, where that hands budget back."""
         return self._with(
             [
@@ -160,7 +160,7 @@ class Ledger(BaseModel):
             ]
         )
 
-    def making_room(self, cost: Promise | None, budget: Budget) -> "Ledger":
+    def making_room(self, cost: Promise | None, budget: Budget) -> Ledger:
         """With as few unfinished runs settled as `cost` needs, or with all if it can never fit."""
         ledger = self
         while ledger.unsettled and any(ledger.shortfall(cost, budget)):
@@ -172,7 +172,7 @@ class Ledger(BaseModel):
         units = (unit, "patient") if unit == "record" else (unit,)
         return [charge.cost for charge in self.charges if charge.cost and charge.cost.unit in units]
 
-    def _with(self, charges: list[Charge]) -> "Ledger":
+    def _with(self, charges: list[Charge]) -> Ledger:
         return Ledger(charges=charges, roles=self.roles)
 
     def began_with(self, run: str, roles: dict[str, Role]) -> bool:

@@ -84,7 +84,7 @@ class OwnData:
     @classmethod
     def check(
         cls, data: str, overrides: Mapping[str, Any], policy: Policy, catalog: Catalog, observer: Observer
-    ) -> "OwnData":
+    ) -> OwnData:
         settings, problems = dict(overrides), list[str]()
         table = settings.pop(LABELS, {})
         for key in (key for key in settings if key not in HARDWARE and not key.startswith("dataset.")):

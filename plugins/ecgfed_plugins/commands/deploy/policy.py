@@ -69,7 +69,7 @@ class Labels(Options):
     def waives(self, name: str) -> bool:
         return "*" in self.waive or name.casefold() in map(str.casefold, self.waive)
 
-    def updated(self, other: "Labels") -> "Labels":
+    def updated(self, other: Labels) -> Labels:
         return Labels(map=self.map | other.map, waive=self.waive + other.waive)
 
 

@@ -33,7 +33,7 @@ class Invitation(Options):
     sites: list[str]
 
     @classmethod
-    def to(cls, config: RunConfig, sites: list[str]) -> "Invitation":
+    def to(cls, config: RunConfig, sites: list[str]) -> Invitation:
         table = {key: value for key, value in config.table().items() if key in SENT_KEYS}
         # What a site's labels count as is its operator's to say.
         table["task"] = {key: value for key, value in config.task.table().items() if key != "label_map"}
@@ -64,7 +64,7 @@ class Files(Options):
     files: dict[str, bytes]
 
     @classmethod
-    def read(cls, folder: Path) -> "Files":
+    def read(cls, folder: Path) -> Files:
         paths = (path for path in folder.rglob("*") if path.is_file())
         return cls(files={path.relative_to(folder).as_posix(): path.read_bytes() for path in paths})
 

@@ -26,7 +26,7 @@ def overlap_notes(folder: RunFolder, config: RunConfig, cohort: Cohort, observer
         try:
             with without_downloads():
                 own, held = reopen_data(folder, config, _ProgressOnly(observer))
-        except (EcgfedError, OSError):
+        except EcgfedError, OSError:
             return [f"{CANNOT_TELL}, since the run's own data is not at hand as it was."]
         trained_on = {own.record_signatures[record] for record in set(own.records[held.train].tolist())}
     if not (seen := sum(signature in trained_on for signature in cohort.record_signatures)):

@@ -20,7 +20,7 @@ class Constants:
     timing: bool = False
 
     @classmethod
-    def of(cls, weights: Floats) -> "Constants":
+    def of(cls, weights: Floats) -> Constants:
         """From the (inputs, leads, samples) weights of inputs that differ."""
         shares, courses = weights.sum(2), _courses(weights)
         moved = np.abs(courses - courses.mean(0)).sum(2) / 2

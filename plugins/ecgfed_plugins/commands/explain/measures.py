@@ -53,7 +53,7 @@ class Batch:
     called: Tensor
 
     @classmethod
-    def of(cls, model: TrainedModel, cases: Sequence[Case]) -> "Batch":
+    def of(cls, model: TrainedModel, cases: Sequence[Case]) -> Batch:
         inputs = [torch.stack(parts) for parts in zip(*(case.inputs for case in cases), strict=True)]
         return cls(model, inputs, torch.tensor([case.called for case in cases]))
 

@@ -31,7 +31,7 @@ class History:
     events: list[dict[str, Any]]
 
     @classmethod
-    def read(cls, paths: Iterable[Path], sites: Iterable[str], scores: Collection[str]) -> "History | None":
+    def read(cls, paths: Iterable[Path], sites: Iterable[str], scores: Collection[str]) -> History | None:
         """It follows the first of `scores` that the file does."""
         found = {fold: _read(path, scores) for fold, path in enumerate(paths) if path.exists()}
         tables = [table.assign(fold=fold) for fold, (table, _) in found.items() if len(table)]

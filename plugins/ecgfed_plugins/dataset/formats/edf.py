@@ -46,7 +46,7 @@ def read_edf(path: Path, limit: int | None) -> Stored:
     return Stored(signal, rate, names, scales, fields=_fields(edf))
 
 
-def _fields(edf: "Edf") -> dict[str, str]:
+def _fields(edf: Edf) -> dict[str, str]:
     """As EDF+ states them. Plain EDF may have any text there, and a date may be withheld."""
     fields = {"sex": edf.patient.sex} if edf.patient.sex in ("F", "M") else {}
     with suppress(ValueError, IndexError, OverflowError):

@@ -33,7 +33,7 @@ def failing_as(reason: str) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
-    except (EcgfedError, MemoryError):
+    except EcgfedError, MemoryError:
         raise
     except Exception as error:
         raise UnusableRecordError(reason, " ".join(str(error).split())[:200]) from None

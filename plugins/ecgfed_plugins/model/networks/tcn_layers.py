@@ -20,7 +20,7 @@ _DIRECT_FAN_IN = 90
 class Pass(NamedTuple):
     """What one layer read, and what it made of that before any activation."""
 
-    layer: "CausalConvolution | Projection"
+    layer: CausalConvolution | Projection
     inputs: Tensor
     outputs: Tensor
 

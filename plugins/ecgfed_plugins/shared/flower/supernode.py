@@ -56,7 +56,7 @@ class _Client(FleetHttpClient):
             self._client = httpx.Client(
                 verify=tls, timeout=TIMEOUT, auth=self._sign, proxy=proxy, trust_env=False
             )
-        except (ValueError, ImportError, httpx.InvalidURL):
+        except ValueError, ImportError, httpx.InvalidURL:
             raise EcgfedError(f"--proxy {proxy}: write it as http://HOST:PORT.") from None
 
     def _sign(self, request: httpx.Request) -> httpx.Request:

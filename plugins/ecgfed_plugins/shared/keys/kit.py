@@ -23,7 +23,7 @@ NODE_KEY, CERTIFICATE = "node.pem", "certificate.pem"
 def read_node_key(path: Path) -> ec.EllipticCurvePrivateKey:
     try:
         key = serialization.load_pem_private_key(path.read_bytes(), None)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise EcgfedError(f"{path} is damaged or has a password. Restore it from a copy.") from None
     if not isinstance(key, ec.EllipticCurvePrivateKey) or key.key_size != 384:
         raise EcgfedError(f"{path} is not a P-384 key. Replace it with one that is.")
@@ -41,7 +41,7 @@ class Kit:
         return self.folder / KEYS
 
     @classmethod
-    def open(cls, folder: Path, *, of_server: bool) -> "Kit":
+    def open(cls, folder: Path, *, of_server: bool) -> Kit:
         keys = folder / KEYS
         if not (keys / PRIVATE_KEY).is_file():
             raise EcgfedError(f"{folder} is not a kit. Give one party's folder from `ecgfed provision`.")

@@ -45,7 +45,7 @@ def _public_key(kind: type, bits: int, description: str) -> AfterValidator:
     def check(text: str) -> str:
         try:
             key = serialization.load_pem_public_key(text.encode())
-        except (ValueError, UnsupportedAlgorithm):
+        except ValueError, UnsupportedAlgorithm:
             key = None
         if key is None or not isinstance(key, kind) or getattr(key, "key_size", 0) != bits:
             raise ValueError(f"this is not a public {description} key in PEM form")
@@ -92,7 +92,7 @@ class Document(Options):
 Kind = TypeVar("Kind", bound=Document)
 
 
-def read_document(kind: type[Kind], path: Path) -> Kind:
+def read_document[Kind: Document](kind: type[Kind], path: Path) -> Kind:
     if not path.is_file():
         raise EcgfedError(f"{path} is missing. Check the path, or restore the file.")
     table, problems = read_toml(path), list[str]()

@@ -43,7 +43,7 @@ def read_private_key(path: Path) -> rsa.RSAPrivateKey:
     try:
         # The check is for keys from strangers, and takes longer than a small site's round.
         key = serialization.load_pem_private_key(path.read_bytes(), None, unsafe_skip_rsa_key_validation=True)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise EcgfedError(f"{path} is damaged or has a password. Restore it from a copy.") from None
     if not isinstance(key, rsa.RSAPrivateKey) or key.key_size != BITS:
         raise EcgfedError(f"{path} is not RSA-{BITS}. Replace it with a key that is.")
@@ -86,7 +86,7 @@ class RsaEnvelope(Envelope):
         try:
             self._peer(address.sender).verify(sealed[:BLOCK], bound + digest, PSS, hashes.SHA256())
             payload = AESGCM(self._key.decrypt(bytes(body[:BLOCK]), OAEP)).decrypt(NONCE, body[BLOCK:], bound)
-        except (InvalidSignature, InvalidTag, ValueError):
+        except InvalidSignature, InvalidTag, ValueError:
             raise RefusedMessageError(
                 "it was altered, or is for another run, round, sender or recipient"
             ) from None

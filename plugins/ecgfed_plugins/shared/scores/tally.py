@@ -51,7 +51,7 @@ class Tally(Options):
         return [ScoreCounts.tabulate(_FIXED_BINS, *own) for own in counts]
 
     @classmethod
-    def count(cls, logits: Floats, labels: Integers, histograms: bool = False) -> "Tally":
+    def count(cls, logits: Floats, labels: Integers, histograms: bool = False) -> Tally:
         classes = logits.shape[1]
         confusion = np.bincount(labels * classes + answers(logits), minlength=classes**2)
         columns = (ScoreCounts.of(log_odds(logits, label), labels == label) for label in range(classes))
@@ -61,7 +61,7 @@ class Tally(Options):
         )
 
     @classmethod
-    def total(cls, tallies: Sequence["Tally"]) -> "Tally":
+    def total(cls, tallies: Sequence[Tally]) -> Tally:
         given = {
             key: [part for tally in tallies if (part := getattr(tally, key))] for key in cls.model_fields
         }

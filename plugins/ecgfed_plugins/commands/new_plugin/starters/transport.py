@@ -43,7 +43,7 @@ class SharedKey(Envelope):
         nonce, body = sealed[:NONCE_BYTES], sealed[NONCE_BYTES:]
         try:
             payload = AESGCM(self._key(address)).decrypt(nonce, body, repr(address).encode())
-        except (InvalidTag, ValueError):
+        except InvalidTag, ValueError:
             raise RefusedMessageError("it was altered, or is for someone else") from None
         if nonce in self.opened:
             raise RefusedMessageError("it is a replay")
