@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 # Flower reads these when it is imported. ecgfed contacts only what its user asked for.
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
+os.environ["FLWR_TRACING_ENABLED"] = "0"
 os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
 os.environ["FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION"] = "1"
 
