@@ -24,7 +24,8 @@ class Mailbox:
 
     request: Message | None = None
     reply: Message | None = None
-    offered: set[str] = field(default_factory=set)
+    # The request that the site is fetching or working on, without its content.
+    offered: Message | None = None
     incoming: Upload | None = None
     # When a byte of a request or reply last crossed for the first time.
     moved_at: float = float("-inf")

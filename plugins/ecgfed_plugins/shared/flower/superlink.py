@@ -10,7 +10,7 @@ import socket
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from http import HTTPStatus
 from types import SimpleNamespace
@@ -55,6 +55,15 @@ SILENCE_SECONDS = 2.0 * HEARTBEAT_MIN_INTERVAL
 
 
 class _State(InMemoryLinkState):
+    """Messages stay in the mailboxes. Flower's own store would never offer one a second time."""
+
+    def __init__(self, store: InMemoryObjectStore, boxes: Mapping[int, Mailbox]) -> None:
+        super().__init__(NoOpFederationManager(), store)
+        self._boxes = boxes
+
+    def get_messages(self, *, dst_node_id: int, **filters: Any) -> list[Message]:
+        return [offered] if (offered := self._boxes[dst_node_id].offered) else []
+
     def _cleanup_expired_task_tokens_locked(self) -> None:
         """The ServerApp is this very process, so it owes no heartbeat."""
 
@@ -78,7 +87,12 @@ class _State(InMemoryLinkState):
     def store_message_and_object_tree(
         self, message: Message, object_tree: Any, session_id: str
     ) -> tuple[bool, list[str]]:
-        stored = self.store_message_res(message) is not None
+        reply = message.metadata
+        stored = any(
+            (request.metadata.message_id, request.metadata.run_id)
+            == (reply.reply_to_message_id, reply.run_id)
+            for request in self.get_messages(dst_node_id=reply.src_node_id)
+        )
         return stored, _keys(object_tree) if stored else []
 
     def store_object(self, run_id: int, session_id: str, object_id: str, object_content: bytes) -> bool:
@@ -88,12 +102,13 @@ class _State(InMemoryLinkState):
 class SuperLink:
     def __init__(self, kit: Kit, sites: Iterable[str], run_id: str) -> None:
         self._kit, self._store = kit, InMemoryObjectStore(verify=False)
-        state = self._state = _State(NoOpFederationManager(), self._store)
+        self.boxes: dict[int, Mailbox] = defaultdict(Mailbox)
+        state = self._state = _State(self._store, self.boxes)
         # A run with no app bundle: sites run what they have installed.
         number = state.create_run(
             None, None, None, {"run": run_id}, NOOP_FEDERATION_ID, None, NOOP_FLWR_AID, TaskType.SERVER_APP
         )
-        task = state.get_run_info(run_ids=[number])[0].primary_task_id or 0
+        task = state.get_run(run_ids=[number])[0].primary_task_id or 0
         state.claim_task(task)
         state.activate_task(task)
         self.run = Run.create_empty(number)
@@ -103,7 +118,6 @@ class SuperLink:
             site: state.create_node(NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key.encode(), 0)
             for site, key in sorted(keys.items())
         }
-        self.boxes: dict[int, Mailbox] = defaultdict(Mailbox)
         self._speakers: dict[int, Speaker] = defaultdict(Speaker)
         self._lock, self._closing = threading.Lock(), False
 
@@ -230,13 +244,14 @@ class SuperLink:
     def _offer(self, box: Mailbox) -> None:
         if (request := box.request) is None:
             return
+        # A call that the site gave up on may have been held beside this one.
+        if box.offered and box.offered.metadata.message_id != request.metadata.message_id:
+            self._withdraw(box)
         with objects.no_object_id_recompute():
             self._store.preregister(self.run.run_id, objects.get_object_tree(request))
             for key, piece in (pieces := objects.get_all_nested_objects(request)).items():
                 self._store.put(key, piece.deflate())
-        request.metadata.delivered_at = ""
-        self._state.store_message_ins(remove_content_from_message(request))
-        box.offered.add(request.metadata.message_id)
+        box.offered = remove_content_from_message(request)
         box.start_task(pieces)
 
     def _settle(self, box: Mailbox) -> None:
@@ -248,9 +263,12 @@ class SuperLink:
                     box.incoming = None
                 elif (pieces := _whole(upload)) is not None:
                     box.incoming, box.request, box.reply = None, None, _inflate(upload.root, pieces, request)
-        self._state.delete_messages(box.offered)
-        while box.offered:
-            self._store.delete(box.offered.pop())
+        self._withdraw(box)
+
+    def _withdraw(self, box: Mailbox) -> None:
+        if offered := box.offered:
+            box.offered = None
+            self._store.delete(offered.metadata.message_id)
 
 
 def _keys(tree: Any) -> list[str]:
