@@ -46,7 +46,9 @@ def ruled_out_by(plugin: Plugin) -> set[Capability]:
     if overrides(plugin, Transport, "codec"):
         ruled_out.add(PLAINTEXT_UPDATES)
     if isinstance(plugin, Privacy) and (promise := plugin.promise()):
-        ruled_out |= {BATCH_STATISTICS, EXACT_COUNTS} | ({WHOLE_RECORD} if promise.unit == "beat" else set())
+        ruled_out |= {BATCH_STATISTICS, EXACT_COUNTS}
+        if promise.unit not in ("patient", "record"):
+            ruled_out.add(WHOLE_RECORD)
     return ruled_out
 
 

@@ -1,1 +1,1 @@
-"""From recordings to the beats that each site trains on."""
+"""From recordings to the examples that each site trains on."""

@@ -1,5 +1,7 @@
 """Which site holds each example, and whether for training, validation or testing."""
 
+import hashlib
+import json
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -28,6 +30,14 @@ class Holding:
         train, validation = (rows[cohort.labelled[rows]] for rows in (self.train, self.validation))
         return Holding(train, validation, self.test)
 
+    def digest(self, cohort: Cohort, split: Split) -> str:
+        """Of what is trained on. Where patients are kept whole, it is the same however a record is cut."""
+        records = cohort.records[self.train]
+        digest = hashlib.sha256(json.dumps([cohort.record_names[row] for row in np.unique(records)]).encode())
+        if split.by != "patient":
+            digest.update(np.stack([records, cohort.samples[self.train]]).astype("<i8").data)
+        return digest.hexdigest()
+
 
 def deal_sites(cohort: Cohort, config: RunConfig) -> dict[str, Holding]:
     """Share a cohort among simulated sites, each of which then splits what it holds."""
@@ -37,9 +47,7 @@ def deal_sites(cohort: Cohort, config: RunConfig) -> dict[str, Holding]:
     present, first_row, unit_of_row = np.unique(units[pool], return_index=True, return_inverse=True)
     origins = [cohort.record_sites[record] for record in cohort.records[pool[first_row]].tolist()]
     names = partitioner.site_names(origins)
-    way_out = "Use fewer sites or more records" + (
-        ', or split.by = "beat".' if (split.by, cohort.shape.example) == ("patient", "beat") else "."
-    )
+    way_out = "Use fewer sites or more records."
     if len(present) < len(names):
         raise EcgfedError(
             f"There are {len(names)} sites, but only {len(present)} {split.by}(s) to deal. {way_out}"

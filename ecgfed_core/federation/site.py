@@ -226,16 +226,30 @@ class Site:
 
     def _load(self) -> tuple[SiteState, Guard]:
         path, cohort = self.folder / SITE_STATE, self.cohort
+        holding = self.holding.digest(cohort, self.config.split)
         if path.exists():
             state = SiteState.load(path)
         else:
             records = np.unique(cohort.records[self.holding.train])
-            state = SiteState(cohort.fingerprint, [cohort.record_signatures[row] for row in records])
+            state = SiteState(cohort.fingerprint, [cohort.record_signatures[row] for row in records], holding)
         if state.data != cohort.fingerprint:
             raise EcgfedError(
                 f"The data of {self.name} changed since the run began. Restore it, or start anew."
             )
-        return state, self.config.privacy.guard(self._plan, state.guard)
+        guard = self.config.privacy.guard(self._plan, state.guard)
+        if not (state.holding == holding if state.holding else self._counts_as_before(state, guard)):
+            raise EcgfedError(
+                f"This version of ecgfed finds other examples at {self.name} than the one that began the run, "
+                "so test data could get into training. Finish with that version, or start anew."
+            )
+        return state, guard
+
+    def _counts_as_before(self, state: SiteState, guard: Guard) -> bool:
+        """All that format 1 can show. A patient who is kept whole may gain or lose a few examples."""
+        if state.class_counts is None or not guard.releases_training_statistics:
+            return True
+        moved = np.abs(np.subtract(guard.class_counts(), state.class_counts)).sum()
+        return bool(moved <= (0.02 * sum(state.class_counts) if self.config.split.by == "patient" else 0))
 
     def _outputs(self, network: nn.Module, rows: Integers, signals_from: Integers | None) -> Floats:
         examples = self._examples(rows)

@@ -23,8 +23,9 @@ class SiteState:
     """
 
     data: str
-    # Of the records that the site trains on. Older files have none.
+    # Of the records that the site trains on, and the digest of its holding. Format 1 has neither.
     signatures: list[str] | None = None
+    holding: str | None = None
     class_counts: list[float] | None = None
     round: int = 0
     train_loss: float | None = None
@@ -34,7 +35,6 @@ class SiteState:
     @classmethod
     def load(cls, path: Path) -> SiteState:
         arrays, notes = load_arrays(path)
-        notes.pop("records", None)
         return cls(guard=notes.pop("ledger"), **notes, weights=arrays["weights"])
 
     def save(self, path: Path) -> None:

@@ -11,6 +11,7 @@ from ecgfed_core.config.own_model import Factory
 from ecgfed_core.config.runfile import RunFile
 from ecgfed_core.data.cohort import Cohort
 from ecgfed_core.data.pipeline import load_cohort
+from ecgfed_core.data.predictions import Predictions
 from ecgfed_core.data.recording import Floats
 from ecgfed_core.data.split import HOLDING, Holding, deal_sites
 from ecgfed_core.errors import EcgfedError, did_you_mean
@@ -19,7 +20,7 @@ from ecgfed_core.learning.trained import TrainedModel, read_model
 from ecgfed_core.learning.weights import write_weights
 from ecgfed_core.observer import Observer
 from ecgfed_core.storage import load_arrays
-from ecgfed_core.store.folder import RunFolder
+from ecgfed_core.store.folder import PREDICTIONS, RunFolder
 
 
 def load_model(
@@ -49,9 +50,30 @@ def reopen_data(
     check_unchanged(folder, cohort.fingerprint)
     noted = {path.parent.name: Holding(**load_arrays(path)[0]) for path in folder.sites.glob(f"*/{HOLDING}")}
     holdings = noted or deal_sites(cohort, config)
-    parts = (vars(held).values() for name, held in holdings.items() if site in (None, name))
+    holdings = {name: held for name, held in holdings.items() if site in (None, name)}
+    if not all(_is_as_trained(folder.sites / name, held, cohort, config) for name, held in holdings.items()):
+        raise EcgfedError(
+            f"This version of ecgfed finds other examples in the data than the one that trained {folder.path}, "
+            "so it cannot tell which were held out. Use that version, or train again."
+        )
+    parts = (vars(held).values() for held in holdings.values())
     joined = (np.concatenate(rows) for rows in zip(*parts, strict=True))
     return cohort, Holding(*(rows[cohort.labelled[rows]] for rows in joined))
+
+
+def _is_as_trained(home: Path, held: Holding, cohort: Cohort, config: RunConfig) -> bool:
+    if any(rows.max(initial=0) >= len(cohort.records) for rows in vars(held).values()):
+        return False
+    if (home / SITE_STATE).exists() and (digest := SiteState.load(home / SITE_STATE).holding):
+        return digest == held.digest(cohort, config.split)
+    if not (home / PREDICTIONS).exists():
+        return True
+    # Format 1 tells only which records were tested.
+    tested, records = Predictions.load(home / PREDICTIONS).records, cohort.records[held.test]
+    if config.split.by == "patient":
+        return np.array_equal(np.sort(held.test), np.flatnonzero(np.isin(cohort.records, tested)))
+    # With a label for each record, its rows were pooled, and nothing shows which they were.
+    return np.array_equal(np.unique(records) if cohort.shape.unit == "record" else records, tested)
 
 
 def _local_weights(folder: RunFolder, site: str) -> Floats:

@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 from graphlib import TopologicalSorter
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -14,23 +15,22 @@ ROOT = Path(__file__).parents[2]
 
 # As drawn in docs/architecture.md, from the bottom up. A module imports only from its own layer or below.
 CORE_LAYERS = [
-    "errors observer seeds storage data.recording data.leads",
-    "contracts hookspecs combinations config",
-    "data metrics predictions",
-    "plugin_files catalog validation tables runfile runfolder",
-    "learning",
+    "errors observer console seeds storage data.recording data.leads data.predictions",
+    "contracts hookspecs",
+    "config",
+    "data",
+    "learning store.folder runfolder",
     "federation",
-    "results revisit console api",
+    "store api",
     "cli testing __init__",
 ]
 PLUGIN_LAYERS = [
-    "dataset filter segmenter partitioner model loss privacy aggregator transport explainer",
-    "deployment inference report scaffold viewer",
-    "runtime explanation",
-    "experiments",
-    "command",
+    "shared",
+    "task dataset filter segmenter partitioner model loss privacy aggregator suspension transport explainer",
+    "commands runtime",
     "hooks __init__",
 ]
+PUBLIC = ("ecgfed_core", "ecgfed_core.contracts", "ecgfed_core.testing")
 
 
 def imports_of(path):
@@ -68,15 +68,38 @@ def test_imports_point_down_the_layers_and_never_in_a_circle(package, layers):
     TopologicalSorter(graph).prepare()
 
 
-def test_flowers_private_names_are_used_in_few_files():
+def test_flowers_private_names_are_used_in_one_package():
     public = re.compile(r"flwr\.(app|clientapp|serverapp)(\.[A-Z]\w*)?")
     users = {
-        path.name
+        path.parent
         for folder in ("ecgfed_core", "plugins")
         for path in (ROOT / folder).rglob("*.py")
         if any(name.startswith("flwr") and not public.fullmatch(name) for name in imports_of(path))
     }
-    assert users == {"wire.py", "superlink.py", "gate.py", "supernode.py"}
+    assert users == {ROOT / "plugins/ecgfed_plugins/shared/flower"}
+
+
+def taken_from_the_core(folder):
+    """Annotations and all, as pairs of a module and a name."""
+    for path in folder.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from ((alias.name, "") for alias in node.names if alias.name.startswith("ecgfed_core"))
+            elif isinstance(node, ast.ImportFrom) and node.module.startswith("ecgfed_core"):
+                yield from ((node.module, alias.name) for alias in node.names)
+
+
+@pytest.mark.parametrize("folder", ["plugins", "examples"])
+def test_plugins_take_only_the_public_api_from_the_core(folder):
+    public = {(module, name) for module in PUBLIC for name in import_module(module).__all__}
+    taken = set(taken_from_the_core(ROOT / folder))
+    assert taken and taken - public == set()
+
+
+def test_every_public_name_exists():
+    assert [
+        name for module in map(import_module, PUBLIC) for name in module.__all__ if not hasattr(module, name)
+    ] == []
 
 
 def test_the_core_never_imports_the_bundled_plugins():
@@ -86,13 +109,12 @@ def test_the_core_never_imports_the_bundled_plugins():
     )
 
 
-def test_no_plugin_imports_another_or_a_private_name():
+def test_no_plugin_imports_another():
     bundled = Catalog()
     modules = {plugin.__module__ for point in bundled.plugins for plugin in bundled.every(point)}
     for path in (ROOT / "plugins").rglob("*.py"):
         names = set(imports_of(path))
         assert path.name == "hooks.py" or not names & modules, path
-        assert not any(name.startswith("ecgfed_core") and "._" in name for name in names), path
 
 
 def test_validating_a_run_imports_nothing_heavy():
