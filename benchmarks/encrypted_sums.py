@@ -90,7 +90,7 @@ def errors(transport: Tenseal, updates: Floats, buffers: Mask) -> list[float]:
         transport.provision(keys)
         site, server = (transport.codec(*item) for item in keys.items())
     site, shares = site.for_network(buffers), np.random.default_rng(SEED).dirichlet([2] * len(updates))
-    total = site.decode(server.add(list(map(site.encode, updates, shares))), len(buffers))
+    total = site.decode(server.add(list(map(site.encode, updates, shares, strict=True))), len(buffers))
     truth = shares @ updates
     parts = [part for part in (~buffers, buffers) if truth[part].any()]
     return [float(np.linalg.norm((total - truth)[part]) / np.linalg.norm(truth[part])) for part in parts]

@@ -55,7 +55,8 @@ from pathlib import Path
 
 runs, save = json.loads(sys.argv[1]), Server._save
 run(runs["beats"], out="finished", observer=Observer())
-np.savetxt("ecg.csv", synthesise(np.random.default_rng(0), 10).signal.T, delimiter=",", header="II,V1", comments="")
+signal = synthesise(np.random.default_rng(0), 10).signal
+np.savetxt("ecg.csv", signal.T, delimiter=",", header="II,V1", comments="")
 (answer,) = predict(load_model("finished"), "ecg.csv", hints=Hints(360, "mV"))
 np.save("probabilities.npy", answer.probabilities)
 

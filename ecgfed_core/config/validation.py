@@ -9,11 +9,11 @@ from pydantic import BaseModel, ValidationError
 from ecgfed_core.config import RunConfig, Settings
 from ecgfed_core.config.catalog import CONTRACTS, Catalog
 from ecgfed_core.config.composition import Composed
+from ecgfed_core.config.dataset_list import Combined
 from ecgfed_core.config.own_model import OwnModel
 from ecgfed_core.config.tables import LISTS
 from ecgfed_core.contracts import Plugin
 from ecgfed_core.contracts.task import Task
-from ecgfed_core.data.combined import Combined
 from ecgfed_core.errors import EcgfedError, did_you_mean
 
 AS_ONE: dict[str, Any] = {"dataset": Combined, "aggregator": Composed}

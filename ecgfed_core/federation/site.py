@@ -239,8 +239,8 @@ class Site:
         guard = self.config.privacy.guard(self._plan, state.guard)
         if not (state.holding == holding if state.holding else self._counts_as_before(state, guard)):
             raise EcgfedError(
-                f"This version of ecgfed finds other examples at {self.name} than the one that began the run, "
-                "so test data could get into training. Finish with that version, or start anew."
+                f"This version of ecgfed finds other examples at {self.name} than the one that began the "
+                "run, so test data could get into training. Finish with that version, or start anew."
             )
         return state, guard
 

@@ -12,7 +12,6 @@ from flwr.serverapp import Grid
 from ecgfed_core.contracts import Fleet, Options
 from ecgfed_core.errors import RefusedMessageError
 from ecgfed_core.federation.link import Link, MessageTooLargeError
-from ecgfed_core.federation.messages import Content
 
 SERVER_NODE = 1
 LONGEST_REASON = 2000
@@ -32,7 +31,7 @@ def from_records(message: Message) -> bytes:
 
 
 @dataclass(frozen=True)
-class Answer(Generic[Content]):
+class Answer[Content: Options]:
     """A site's reply, or why there is none."""
 
     content: Content | None = None
@@ -42,7 +41,7 @@ class Answer(Generic[Content]):
     refused: bool = False
 
 
-def exchange(
+def exchange[Content: Options](
     fleet: Fleet, link: Link, kind: str, number: int, requests: Mapping[str, Options], reply: type[Content]
 ) -> dict[str, Answer[Content]]:
     """Send each site its request, in order, and give an answer for each, in the fleet's order.

@@ -53,8 +53,8 @@ def reopen_data(
     holdings = {name: held for name, held in holdings.items() if site in (None, name)}
     if not all(_is_as_trained(folder.sites / name, held, cohort, config) for name, held in holdings.items()):
         raise EcgfedError(
-            f"This version of ecgfed finds other examples in the data than the one that trained {folder.path}, "
-            "so it cannot tell which were held out. Use that version, or train again."
+            "This version of ecgfed finds other examples in the data than the one that trained "
+            f"{folder.path}, so it cannot tell which were held out. Use that version, or train again."
         )
     parts = (vars(held).values() for held in holdings.values())
     joined = (np.concatenate(rows) for rows in zip(*parts, strict=True))

@@ -1,4 +1,4 @@
-"""A later version may cut the same records differently. Held-out data must then not pass for training data."""
+"""A later version may cut the same records differently. No training data may then pass for held out."""
 
 from dataclasses import replace
 

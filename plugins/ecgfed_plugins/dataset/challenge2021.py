@@ -11,8 +11,8 @@ from pydantic import Field, model_validator
 
 from ecgfed_core import EcgfedError, Observer, did_you_mean
 from ecgfed_plugins.dataset.challenge_sources import ONE_RECORD_EACH, SOURCES, codes, recorded
-from ecgfed_plugins.dataset.cinc import ECG_ARRHYTHMIA_RECORD, Cinc, is_diagnosed, mostly_diagnosed
 from ecgfed_plugins.dataset.diagnoses import Diagnoses, IndexRow
+from ecgfed_plugins.dataset.dx_headers import ECG_ARRHYTHMIA_RECORD, DxHeaders, is_diagnosed, mostly_diagnosed
 from ecgfed_plugins.dataset.formats.files import walk
 from ecgfed_plugins.dataset.layouts.manifest import has_manifest
 from ecgfed_plugins.dataset.targets import Unrecorded, declared_at, unknown_labels, unknown_sites
@@ -33,17 +33,16 @@ GROUP = re.compile(r"g\d+")
 SOURCE_FOLDERS = (".", "*", "training/*", "[0-9]*/training/*")
 
 
-class Challenge2021(Cinc):
+class Challenge2021(DxHeaders):
     """PhysioNet's 2021 Challenge: twelve leads with several diagnoses, and a site for each source."""
 
     name = "challenge2021"
     project, version = "challenge-2021", "1.0.3"
     only_for = ("labels", "number")
-    record_filters = (*Cinc.record_filters, "sites", "unrecorded")
+    record_filters = (*DxHeaders.record_filters, "sites", "unrecorded")
 
-    targets: str = Field("labels", description=Cinc.model_fields["targets"].description)
+    targets: str = Field("labels", description=DxHeaders.model_fields["targets"].description)
     diagnoses: Diagnoses = Field(LABELS, description="Each label, with its SNOMED codes, in quotes.")
-    alone: list[str] = Field([], description=Cinc.model_fields["alone"].description)
     sites: list[str] | None = Field(
         None, min_length=1, description="The sources to read; else all there are."
     )

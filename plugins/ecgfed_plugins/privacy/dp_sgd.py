@@ -114,7 +114,7 @@ class DpSgd(Guard):
                 # The expected size of the batch is public; its true size is not.
                 clipper.set_gradients(total.div_(self._rate * self._size))
                 yield Step(step / self._round_steps)
-        if not all(map(torch.equal, buffers, network.buffers())):
+        if not all(map(torch.equal, buffers, network.buffers(), strict=True)):
             raise EcgfedError(
                 "The model keeps statistics of its data without noise. Choose one that does not."
             )

@@ -140,7 +140,7 @@ def _enter(parent: int, progress: Any, plugin_files: list[str]) -> None:
     for file in plugin_files:
         import_file(Path(file))
 
-    import ecgfed_core.federation.apps  # noqa: F401
+    from ecgfed_core import client_app  # noqa: F401
 
 
 def _leave_with(parent: int) -> None:

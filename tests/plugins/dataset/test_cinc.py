@@ -5,7 +5,7 @@ import pytest
 from ecgfed_core.errors import EcgfedError, UnusableRecordError
 from ecgfed_core.observer import Observer
 from ecgfed_core.testing import DatasetSuite
-from ecgfed_plugins.dataset import cinc
+from ecgfed_plugins.dataset import dx_headers
 from ecgfed_plugins.dataset.cinc import Cinc
 
 SINUS, RBBB, BRADYCARDIA = "426783006", "59118001", "426177001"
@@ -53,7 +53,7 @@ def test_every_header_is_downloaded_and_only_the_selected_signals(served, physio
 
 
 def test_a_capped_run_stops_fetching_headers_and_a_later_one_goes_on(served, physionet, monkeypatch):
-    monkeypatch.setattr(cinc, "FIRST_HEADERS", 2)
+    monkeypatch.setattr(dx_headers, "FIRST_HEADERS", 2)
     for _ in range(2):
         assert outcomes(Cinc(mirror=physionet.url, per_class=1), Observer()) == {
             "JS1": "Normal",

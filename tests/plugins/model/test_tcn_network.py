@@ -184,7 +184,7 @@ def test_the_torch_seed_decides_everything(dtype):
         return logits_and_gradients(network, signal, dtype)
 
     first, other, again = run(1), run(2), run(1)
-    assert all(map(torch.equal, first, again))
+    assert all(map(torch.equal, first, again, strict=True))
     assert not torch.equal(first[0], other[0])
 
 

@@ -68,7 +68,7 @@ class Checks(TransportSuite):
         for scale in (0.03, 1e4):
             updates = (rng.laplace(size=(sites, 4000)) * np.where(buffers, scale, 1e-6)).astype(np.float32)
             shares = rng.dirichlet([2] * sites)
-            encoded = list(map(codec.encode, updates, shares))
+            encoded = list(map(codec.encode, updates, shares, strict=True))
             total, truth = codec.decode(codec.add(encoded), 4000), shares @ updates
             for part in (buffers, ~buffers):
                 assert np.linalg.norm((total - truth)[part]) < 1e-3 * np.linalg.norm(truth[part])
@@ -115,7 +115,7 @@ class TestBfv(Checks):
     def test_any_sum_is_right_to_single_precision(self, keys, seed, size, scale):
         rng, codec = np.random.default_rng(seed), self.plugin.codec("a", keys["a"])
         updates, shares = rng.uniform(-scale, scale, (4, size)).astype(np.float32), rng.dirichlet([1] * 4)
-        total = codec.decode(codec.add(list(map(codec.encode, updates, shares))), size)
+        total = codec.decode(codec.add(list(map(codec.encode, updates, shares, strict=True))), size)
         np.testing.assert_allclose(total, shares @ updates, rtol=1e-7, atol=2e-12)
 
 

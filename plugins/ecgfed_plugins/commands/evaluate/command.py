@@ -5,8 +5,8 @@ import typer
 from rich.table import Table
 
 from ecgfed_core import FinishedRun, Overrides, parse_overrides, showing_progress, terminal, write_json
+from ecgfed_plugins.commands.read_flags import Leads, Rate, Units, read_options_from
 from ecgfed_plugins.shared.files import check_replaceable
-from ecgfed_plugins.shared.read_flags import Leads, Rate, Units, read_options_from
 
 
 def evaluate(

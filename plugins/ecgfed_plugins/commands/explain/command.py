@@ -5,7 +5,7 @@ import typer
 
 from ecgfed_core import FinishedRun, parse_overrides, showing_progress, terminal
 from ecgfed_plugins.commands.explain import CASES_PER_CLASS, DEFAULT_EXPLAINER
-from ecgfed_plugins.shared.read_flags import Leads, Rate, StandIn, Units, read_options_from
+from ecgfed_plugins.commands.read_flags import Leads, Rate, StandIn, Units, read_options_from
 
 
 def explain(

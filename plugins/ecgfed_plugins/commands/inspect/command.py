@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from ecgfed_core import parse_overrides, showing_progress, terminal
-from ecgfed_plugins.shared.read_flags import Leads, Rate, Units, read_options_from
+from ecgfed_plugins.commands.read_flags import Leads, Rate, Units, read_options_from
 
 
 def inspect(

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from ecgfed_core import EcgfedError, FinishedRun, showing_progress, terminal
+from ecgfed_plugins.commands.read_flags import Leads, Rate, StandIn, Units, read_options_from
 from ecgfed_plugins.shared.notice import NOTICE
-from ecgfed_plugins.shared.read_flags import Leads, Rate, StandIn, Units, read_options_from
 
 SHOWN = 10
 
