@@ -76,7 +76,7 @@ if TYPE_CHECKING:
     from ecgfed_core.federation.apps import client_app, empty_context, serve
     from ecgfed_core.federation.checkpoint import Checkpoint, Final, Member
     from ecgfed_core.federation.link import Link, check_size
-    from ecgfed_core.federation.messages import Content, Instruction, Introduction, Report, pack, unpack
+    from ecgfed_core.federation.messages import Instruction, Introduction, Report, pack, unpack
     from ecgfed_core.federation.site import Site
     from ecgfed_core.federation.site_state import SITE_STATE, SiteState, site_states
     from ecgfed_core.federation.summary import write_summary
@@ -113,7 +113,6 @@ __all__ = [
     "Catalog",
     "Checkpoint",
     "Cohort",
-    "Content",
     "Data",
     "EcgfedError",
     "Examples",
@@ -226,7 +225,7 @@ _ON_DEMAND = {
     "federation.apps": "client_app empty_context serve",
     "federation.checkpoint": "Checkpoint Final Member",
     "federation.link": "Link check_size",
-    "federation.messages": "Content Instruction Introduction Report pack unpack",
+    "federation.messages": "Instruction Introduction Report pack unpack",
     "federation.site": "Site",
     "federation.site_state": "SITE_STATE SiteState site_states",
     "federation.summary": "write_summary",

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
@@ -17,7 +17,6 @@ from ecgfed_core.contracts.task import Task
 from ecgfed_core.errors import EcgfedError, did_you_mean
 
 AS_ONE: dict[str, Any] = {"dataset": Combined, "aggregator": Composed}
-Checked = TypeVar("Checked", bound=BaseModel)
 
 
 def assemble(table: Mapping[str, Any], catalog: Catalog, origin: str) -> RunConfig:

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from ecgfed_core.contracts import Options
 from ecgfed_core.errors import EcgfedError, RefusedMessageError
-from ecgfed_core.federation.messages import Change, Content, Snapshot, pack, unpack
+from ecgfed_core.federation.messages import Change, Snapshot, pack, unpack
 from ecgfed_core.storage import write_file
 
 
@@ -44,7 +45,7 @@ class ChangeLog:
                 path.unlink()
 
 
-def _read(path: Path, kind: type[Content]) -> Content:
+def _read[Content: Options](path: Path, kind: type[Content]) -> Content:
     try:
         return unpack(path.read_bytes(), kind)
     except RefusedMessageError, FileNotFoundError:

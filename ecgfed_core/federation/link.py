@@ -8,7 +8,7 @@ import numpy as np
 from ecgfed_core.contracts import EVERYONE, Address, Codec, Options, Transport
 from ecgfed_core.data.recording import Floats
 from ecgfed_core.errors import EcgfedError, RefusedMessageError
-from ecgfed_core.federation.messages import Content, Snapshot, pack, unpack
+from ecgfed_core.federation.messages import Snapshot, pack, unpack
 
 # AES-GCM and Protocol Buffers both stop at 2 GiB. The rest is room for what envelopes and Flower add.
 LARGEST_MESSAGE = 2**31 - 2**20
@@ -68,7 +68,9 @@ class Link:
             payload = envelope.seal(payload, Address(self._run_id, number, self._party, recipient))
         return payload
 
-    def receive(self, payload: bytes, kind: type[Content], number: int, sender: str) -> Content:
+    def receive[Content: Options](
+        self, payload: bytes, kind: type[Content], number: int, sender: str
+    ) -> Content:
         for envelope in reversed(self._envelopes):
             payload = envelope.unseal(payload, Address(self._run_id, number, sender, self._party))
         return unpack(payload, kind)

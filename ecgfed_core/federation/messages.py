@@ -1,7 +1,7 @@
 """Everything that the server and a site can say to each other, and its form in bytes."""
 
 import json
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 import safetensors.numpy
@@ -98,9 +98,6 @@ class Report(Options):
     # Whether the global model fails on made-up inputs, and for how many held-out examples it has no output.
     diverged: bool = False
     unscored: dict[Literal["validation", "test"], int] = Field({})
-
-
-Content = TypeVar("Content", bound=Options)
 
 
 def pack(content: Options) -> bytes:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, Generic
+from typing import Any
 
 from flwr.app import DEFAULT_TTL, Array, ArrayRecord, Message, Metadata, RecordDict
 from flwr.serverapp import Grid

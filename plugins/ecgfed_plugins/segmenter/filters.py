@@ -1,7 +1,6 @@
 """Filters that move nothing in time."""
 
 from functools import lru_cache
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +8,6 @@ from scipy.signal import firwin
 from threadpoolctl import ThreadpoolController
 
 from ecgfed_core.contracts import Floats, Integers
-
-Number = TypeVar("Number", np.float32, np.int64)
 
 # The products are small. More threads gain nothing, and on a busy machine take ten times as long.
 _POOLS = ThreadpoolController()

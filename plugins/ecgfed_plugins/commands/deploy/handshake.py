@@ -10,7 +10,6 @@ from flwr.app import Message
 
 from ecgfed_core import (
     FORMAT,
-    Content,
     EcgfedError,
     Link,
     RunConfig,
@@ -148,7 +147,7 @@ def _purpose(config: RunConfig) -> str:
     )
 
 
-def _ask(
+def _ask[Content: Options](
     fleet: Fleet, link: Link, kind: str, requests: Mapping[str, Options], reply: type[Content]
 ) -> dict[str, Content]:
     answers = exchange(fleet, link, kind, 0, requests, reply)

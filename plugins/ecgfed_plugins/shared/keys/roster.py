@@ -3,7 +3,7 @@
 import hashlib
 import re
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 from urllib.parse import urlsplit
 
 import tomli_w
@@ -87,9 +87,6 @@ class Document(Options):
     """A versioned TOML file of a kit."""
 
     format: int = FORMAT
-
-
-Kind = TypeVar("Kind", bound=Document)
 
 
 def read_document[Kind: Document](kind: type[Kind], path: Path) -> Kind:
