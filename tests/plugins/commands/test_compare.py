@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
+from ecgfed_core import load_config
 from ecgfed_core.storage import write_json
 from ecgfed_core.store.folder import RunFolder
+from ecgfed_plugins.commands.compare.comparison import compare_runs
 from tests.browser import browsing
 from tests.support import TINY, train
 
@@ -96,3 +98,15 @@ def test_folds_and_copies_are_not_further_runs(cli):
     cli("compare", "all")
     with Path("all/compare.csv").open() as file:
         assert [row["seeds"] for row in csv.DictReader(file)] == ["0"]
+
+
+def test_lists_of_aggregators_are_named_by_their_members(finished):
+    choices = ["fedavg", *([{"name": "fedprox", "mu": mu}, "median"] for mu in (0.1, 0.2))]
+    folders = [RunFolder(shutil.copytree(finished.folder, Path(name))) for name in "abc"]
+    for folder, aggregator in zip(folders, choices, strict=True):
+        folder.write_config(load_config(TINY | {"aggregator": aggregator}), "id")
+    assert [group.shareable for group in compare_runs(folders)[0].groups] == [
+        "aggregator=fedavg",
+        "aggregator=fedprox+median aggregator.fedprox.mu=0.1",
+        "aggregator=fedprox+median aggregator.fedprox.mu=0.2",
+    ]

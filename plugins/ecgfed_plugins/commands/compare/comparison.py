@@ -175,7 +175,7 @@ def _grouped(
     members: dict[str, list[tuple[int, Mapping[str, Any]]]] = defaultdict(list)
     for config, metrics in finished:
         seed = config.pop("seed")
-        both = [essentials(config), essentials(redactor.config(config))]
+        both = [essentials(_unlisted(table)) for table in (config, redactor.config(config))]
         runs = members[json.dumps(both, sort_keys=True)]
         # The same seed with the same result is a copy, and would narrow the spread.
         if (seed, metrics["test"]) not in ((other, run["test"]) for other, run in runs):
@@ -198,6 +198,20 @@ def _grouped(
         for table, settings, runs in zip(exact, redacted, members.values(), strict=True)
     ]
     return sorted(groups, key=lambda group: (group.variant, -(group.privacy or {"epsilon": 1e99})["epsilon"]))
+
+
+def _unlisted(config: Mapping[str, Any]) -> dict[str, Any]:
+    """With each list of datasets or aggregators as one plugin, `a+b`, whose options are under their names."""
+    table = dict(config)
+    for point in (point for point in ("dataset", "aggregator") if isinstance(config[point], list)):
+        names = [part["name"] for part in config[point]]
+        table[point] = {"name": "+".join(names)} | {
+            name if names.count(name) == 1 else f"{name}-{number}": {
+                key: value for key, value in part.items() if key != "name"
+            }
+            for number, (name, part) in enumerate(zip(names, config[point], strict=True), 1)
+        }
+    return table
 
 
 def _variant(own: Mapping[str, Any], tables: list[dict[str, Any]]) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from ecgfed_plugins.commands.report.drawing import LETTER, MUTED, framed, panel, pen, short
+from ecgfed_plugins.commands.report.drawing import MUTED, folded, framed, panel, pen, width_of
 
 MOST_SITES = 24
 # A model has one colour in every figure.
@@ -16,7 +16,7 @@ _PENS = ("federated", "alone", "pooled", "predicting the mean")
 def draw_by_site(rows: Mapping[str, Mapping[str, float | None]], title: str, from_zero: bool) -> Figure:
     """The first sites, and the last row, which is of them all."""
     names = [*list(rows)[:-1][:MOST_SITES], list(rows)[-1]]
-    axes, labels, models = panel(title), [short(name, 14) for name in names], list(rows[names[-1]])
+    axes, labels, models = panel(title), [folded(name) for name in names], list(rows[names[-1]])
     for number, model in enumerate(models):
         style: dict[str, Any] = pen(_PENS.index(model), marked=True) | {"linestyle": "none", "markersize": 5}
         places = np.arange(len(names)) + (number - (len(models) - 1) / 2) * 0.66 / len(models)
@@ -28,4 +28,4 @@ def draw_by_site(rows: Mapping[str, Mapping[str, float | None]], title: str, fro
     if from_zero:
         axes.set_xlim(0, axes.get_xlim()[1] * 1.03)
     height = 0.2 + max(0.3, 0.1 * len(models)) * len(names)
-    return framed(axes, height, LETTER * max(map(len, labels)) + 0.16)
+    return framed(axes, height, width_of(labels) + 0.16)

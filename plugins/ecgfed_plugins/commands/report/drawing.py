@@ -1,8 +1,9 @@
 """The look that all figures share. Each is one panel, as wide as a phone or a journal's column."""
 
+import re
 import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from math import ceil
 from typing import Any
@@ -13,8 +14,9 @@ from matplotlib.figure import Figure
 
 Charts = Iterator[tuple[str, Figure]]
 
-# Okabe and Ito's colours, each with its own dashes and marker for print in grey.
+# Okabe and Ito's colours and three of Tol's, with dashes and markers for print in grey.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#777777")
+_FURTHER_COLOURS = ("#332288", "#882255", "#999933")
 _DASHES = ("-", (0, (4, 1.2)), (0, (1.2, 1)), (0, (5, 1, 1, 1)), (0, (2.5, 2)), (0, (8, 1.5)), (0, (1, 2.2)))
 _MARKERS = "os^Dv<>"
 DISTINCT = len(_COLOURS)
@@ -54,9 +56,9 @@ def house_style() -> Iterator[None]:
 
 def pen(number: int, marked: bool = False) -> dict[str, Any]:
     """A colour that comes round again has other dashes."""
-    laps, own = divmod(number, DISTINCT)
-    dashes = _DASHES[(own + 2 * laps) % DISTINCT]
-    return {"color": _COLOURS[own], "linestyle": dashes, "marker": _MARKERS[own] * marked}
+    colours, own = _COLOURS + _FURTHER_COLOURS, number % DISTINCT
+    colour = colours[number % len(colours)]
+    return {"color": colour, "linestyle": _DASHES[own], "marker": _MARKERS[own] * marked}
 
 
 def short(name: str, letters: int = 18) -> str:
@@ -65,6 +67,20 @@ def short(name: str, letters: int = 18) -> str:
     if len(name) > letters:
         name = f"{name[: letters // 2]}…{name[1 - letters // 2 :]}"
     return f" {name}" if name.startswith("_") else name
+
+
+def folded(name: str, letters: int = 14) -> str:
+    """On two lines if it is too long for one and has a place to break."""
+    breaks = [found.end() for found in re.finditer(r"[ _-]", name) if name.isprintable()]
+    fitting = [end for end in breaks if max(end, len(name) - end) <= letters < len(name)]
+    if not fitting:
+        return short(name, letters)
+    end = min(fitting, key=lambda end: abs(2 * end - len(name)))
+    return f"{name[:end].rstrip()}\n{name[end:]}"
+
+
+def width_of(labels: Iterable[str]) -> float:
+    return LETTER * max((len(line) for label in labels for line in label.splitlines()), default=0)
 
 
 def panel(xlabel: str, ylabel: str = "") -> Axes:

@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ecgfed_plugins.commands.report.drawing import INK, LETTER, MUTED, WIDTH, framed, short
+from ecgfed_plugins.commands.report.drawing import INK, MUTED, WIDTH, folded, framed, short, width_of
 
-MOST_TICKS, MOST_NUMBERED_ROWS = 16, 12
+MOST_TICKS, MOST_NUMBERED_ROWS, MOST_FOLDED = 16, 12, 7
 
 
 def as_text(counts: np.ndarray) -> list[list[str]]:
@@ -32,17 +32,19 @@ def draw_heatmap(
     longest = []
     for axis, names in [(axes.yaxis, rows), (axes.xaxis, columns)]:
         places = range(0, len(names), -(-len(names) // MOST_TICKS))
-        labels = [short(names[place], 14) for place in places]
+        labels = [
+            folded(names[place]) if len(names) <= MOST_FOLDED else short(names[place], 14) for place in places
+        ]
         axis.set_ticks([place + 0.5 for place in places], labels)
-        longest.append(LETTER * max(map(len, labels)))
+        longest.append(width_of(labels))
     left = longest[0] + (0.36 if axes.get_ylabel() else 0.16)
     room = (WIDTH - left - 0.14) / len(columns)
     if upright := longest[1] > room:
         axes.tick_params("x", labelrotation=90)
-    below = 0.42 + upright * longest[1]
+    below = 0.42 + (longest[1] if upright else 0.14 * any("\n" in label for label in labels))
     lines = [text.splitlines() or [""] for row in texts for text in row]
     height = min(max(2.4, 0.15 * max(map(len, lines)) * len(rows)), 0.2 + 0.44 * len(rows))
-    widest = LETTER * max(len(line) for own in lines for line in own)
+    widest = width_of(text for row in texts for text in row)
     if len(rows) <= MOST_NUMBERED_ROWS and widest <= room and room > 0.2:
         for (row, column), share in np.ndenumerate(shares):
             colour = MUTED if np.isnan(share) else "white" if share > 0.6 * darkest else INK

@@ -11,7 +11,8 @@ from ecgfed_plugins.commands.report.scoring import OF_MEAN
 def charts(run: Contents) -> Charts:
     metrics, scoring = run.metrics, run.scoring
     yield from other.draw_counts(run, scoring.subject)
-    if scoring.has_scores(metrics["test"]):
+    # The figure of the baselines shows these errors too.
+    if scoring.has_scores(metrics["test"]) and "baselines" not in metrics:
         tests = {name: site["test"] for name, site in metrics["sites"].items()} | {EVERYONE: metrics["test"]}
         rows = {
             name: {"federated": test and test["mae"], "predicting the mean": test and test[OF_MEAN]}

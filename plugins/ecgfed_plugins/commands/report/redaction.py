@@ -41,7 +41,7 @@ class Redactor:
         # A dataset's `task` is a word, and the run's is a table like any plugin's.
         if (key in _HARMLESS and (of_data or key != "task")) or isinstance(value, int | float):
             return value
-        if key in ("dataset", "transport") and isinstance(value, list):
+        if key in ("dataset", "aggregator", "transport") and isinstance(value, list):
             return [self.config(part, of_data) for part in value]
         if isinstance(value, dict) and (key == "dataset" or not of_data):
             return self.config(value, of_data)

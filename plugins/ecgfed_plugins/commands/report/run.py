@@ -1,11 +1,15 @@
 """A run's report: what every task has, around the part for its kind of target."""
 
 import inspect
+import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import tomli_w
 
 from ecgfed_core import Catalog, RunFolder, epsilon_caveat, notes_of, side_by_side
+from ecgfed_core.contracts import STANDARD_LEADS
 from ecgfed_plugins.commands.report import classes, labels, number, other
 from ecgfed_plugins.commands.report.by_site import draw_by_site
 from ecgfed_plugins.commands.report.contents import Contents
@@ -38,8 +42,10 @@ def write_report(folder: RunFolder, path: Path, files: Path | None = None) -> No
     facts = {
         "simulated": metrics["simulated_data"],
         "config": config,
-        "config_text": tomli_w.dumps(config),
-        "datasets": config["dataset"] if isinstance(config["dataset"], list) else [config["dataset"]],
+        "config_text": _as_toml(config),
+        "datasets": _listed(config["dataset"]),
+        "aggregators": _listed(config["aggregator"]),
+        "twelve_leads": set(config["leads"]) == set(STANDARD_LEADS),
         "summaries": _summaries(),
         "metrics": metrics,
         "scoring": scoring,
@@ -67,6 +73,19 @@ def _draw_baselines(run: Contents) -> Charts:
     }
     if rows:
         yield "baselines", draw_by_site(rows, run.scoring.axis(key), from_zero=is_error)
+
+
+def _listed(plugins: Any) -> list[Any]:
+    return plugins if isinstance(plugins, list) else [plugins]
+
+
+def _as_toml(config: Mapping[str, Any]) -> str:
+    """With each list of plain values on one line."""
+
+    def joined(items: re.Match[str]) -> str:
+        return "[" + " ".join(line.strip() for line in items[1].split("\n")[:-1]).removesuffix(",") + "]"
+
+    return re.sub(r"\[\n((?: +[^ {\n].*,\n)+)\]", joined, tomli_w.dumps(config))
 
 
 def _summaries() -> dict[tuple[str, str], str]:
