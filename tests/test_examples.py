@@ -18,6 +18,7 @@ FEW = {
     "brugada_huca": {"per_class": 10},
     "ptbxl": {"per_class": 5},
     "cinc": {"per_class": 5},
+    "challenge2021": {"sites": ["cpsc_2018"]},
 }
 SMALL = {"attention_tcn": {"filters": 4, "blocks": 1, "kernel": 4}, "resnet18": {"pretrained": False}}
 
@@ -40,7 +41,8 @@ def check_trains(config, request):
     }
     result = train(table, shorter)
     test = result.metrics["test"]
-    assert sum(map(sum, test["confusion"])) > 0 and result.metrics["classes"] == config.shape.classes
+    assert test[next(iter(config.task.score_titles))] >= 0
+    assert result.metrics["classes"] == config.shape.classes
     assert (result.metrics["privacy"] is None) == (config.privacy.promise() is None)
     assert config.split.folds or history(result, "all")[0]["status"] == "combined"
 
