@@ -24,6 +24,7 @@ from ecgfed_plugins.commands.report.redaction import Redactor
 from ecgfed_plugins.commands.report.scoring import Scoring
 
 COSTS = ("seconds", "upload_megabytes", "upload_bytes_per_weight")
+BASELINES = ("alone", "pooled")
 _AMOUNTS = ("seconds", "upload_megabytes")
 
 
@@ -69,6 +70,9 @@ class Group:
 
     def spread(self, figure: str) -> tuple[float | None, float | None]:
         """The mean over the runs, and the sample standard deviation if there are several."""
+        # A baseline of only some seeds would be of other test sets than the score beside it.
+        if figure in BASELINES and not all("baselines" in run for run in self.runs):
+            return None, None
         values = [value for run in self.runs if (value := _figures(run)[figure]) is not None]
         return fmean(values) if values else None, stdev(values) if len(values) > 1 else None
 
@@ -85,6 +89,11 @@ class Section:
 
     scoring: Scoring
     groups: list[Group]
+
+    @property
+    def baselines(self) -> list[str]:
+        """The figures that hold the baselines' leading score, if any row has them."""
+        return [kind for kind in BASELINES if any(group.spread(kind)[0] is not None for group in self.groups)]
 
     @property
     def ranked(self) -> list[Group]:
@@ -109,8 +118,9 @@ def footnotes(notes: Sequence[Sequence[str]]) -> tuple[list[str], list[str]]:
 
 
 def _figures(metrics: Mapping[str, Any]) -> dict[str, float | None]:
-    traffic = metrics["traffic"]
+    traffic, leading = metrics["traffic"], Scoring.of(metrics).leading
     return dict(metrics["test"]) | {
+        **{kind: own["test"][leading] for kind, own in metrics.get("baselines", {}).items()},
         # Without the start, which the first run of a sweep pays for all.
         "seconds": metrics.get("seconds_in_rounds", metrics["seconds"]),
         "upload_megabytes": traffic["upload_bytes"] / 1e6,

@@ -11,7 +11,7 @@ from ecgfed_core import write_file
 from ecgfed_plugins.commands.compare.comparison import Section, footnotes
 from ecgfed_plugins.commands.compare.plots import COSTS, MOST_DOTS, curve_names, draw_section, quality_of
 from ecgfed_plugins.commands.report.drawing import DISTINCT, MUTED, Charts, short
-from ecgfed_plugins.commands.report.page import rendered, write_page
+from ecgfed_plugins.commands.report.page import beyond_the_notice, rendered, write_page
 
 MOST_ROWS = 1000
 
@@ -31,7 +31,9 @@ def write_comparison(sections: Sequence[Section], page: Path, picture: Path, fil
 
     groups = [group for section in sections for group in section.groups]
     runs, simulated = [run for group in groups for run in group.runs], {group.simulated for group in groups}
-    notes, marks = footnotes([group.notes for section in sections for group in section.groups[:MOST_ROWS]])
+    notes, marks = footnotes(
+        [beyond_the_notice(group.notes) for section in sections for group in section.groups[:MOST_ROWS]]
+    )
     remaining = iter(marks)
     facts = {
         "simulated": True in simulated,
@@ -66,7 +68,7 @@ def _facts(section: Section) -> dict[str, Any]:
     return {
         "scoring": scoring,
         "groups": groups,
-        "columns": {**scoring.titles, **COSTS},
+        "columns": {**scoring.titles, **{kind: kind.capitalize() for kind in section.baselines}, **COSTS},
         "quality": {key: scoring.titles[key] for key in quality_of(scoring)},
         "costs": COSTS,
         "cut_curves": len(curve_names(section)) > DISTINCT,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ecgfed_core import write_csv
-from ecgfed_plugins.commands.compare.comparison import COSTS, Section
+from ecgfed_plugins.commands.compare.comparison import BASELINES, COSTS, Section
 from ecgfed_plugins.commands.report.scoring import Scoring
 from ecgfed_plugins.shared.scores.tally import OVERALL_SCORES
 
@@ -33,11 +33,13 @@ def write_sheet(path: Path, sections: Sequence[Section]) -> None:
             *(value for key in COSTS for value in group.spread(key)),
             group.caveat,
             section.scoring.name,
+            *(value for kind in BASELINES for value in group.spread(kind)),
         ]
         for section in sections
         for group in section.groups
     ]
-    write_csv(path, [[*heading, "epsilon_caveat", "task"], *rows])
+    heading += ["epsilon_caveat", "task", *(name for kind in BASELINES for name in (kind, f"{kind}_sd"))]
+    write_csv(path, [heading, *rows])
 
 
 def _keys(scoring: Scoring) -> list[str]:

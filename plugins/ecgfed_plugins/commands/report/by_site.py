@@ -22,6 +22,11 @@ def draw_by_site(rows: Mapping[str, Mapping[str, float | None]], title: str, fro
         places = np.arange(len(names)) + (number - (len(models) - 1) / 2) * 0.66 / len(models)
         scores = np.array([rows[name][model] for name in names], float)
         axes.plot(scores, places, label=model.capitalize(), clip_on=False, **style)
+    # Lines go between the sites, so that each marker lies in its own site's band.
+    axes.set_yticks(np.arange(len(names) - 1) + 0.5, minor=True)
+    axes.grid(False, axis="y")
+    axes.grid(True, axis="y", which="minor")
+    axes.tick_params(which="minor", length=0)
     axes.axhline(len(names) - 1.5, color=MUTED, linewidth=0.6)
     axes.set_yticks(range(len(names)), labels)
     axes.set_ylim(len(names) - 0.5, -0.5)

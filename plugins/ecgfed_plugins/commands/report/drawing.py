@@ -123,4 +123,6 @@ def framed(
 
 
 def _fitted(label: str, inches: float) -> str:
-    return textwrap.fill(short(label, 100), max(24, int(inches / (0.9 * LETTER))))
+    label, letters = short(label, 100), max(24, int(inches / (0.9 * LETTER)))
+    parts = [label] if len(label) <= letters else re.split(r" (?=\()", label)
+    return "\n".join(textwrap.fill(part, letters) for part in parts)

@@ -35,6 +35,7 @@ def facts(run: Contents) -> dict[str, Any]:
     return {
         "per_label": PER_LABEL,
         "held": held,
+        "counted_in_test": _counted_in_test(run),
         "not_recorded": NOT_RECORDED,
         "nowhere": [
             label
@@ -66,27 +67,23 @@ def _held(run: Contents) -> dict[str, dict[str, Held]]:
     return {name: _held_by(run, site) for name, site in run.metrics["sites"].items()}
 
 
+def _counted_in_test(run: Contents) -> bool:
+    """Under cross-validation all is tested once. Under privacy, noise drowns the training data's shares."""
+    return bool(run.folds or run.metrics["privacy"])
+
+
 def _held_by(run: Contents, site: Mapping[str, Any]) -> dict[str, Held]:
-    """What it trained on or, under cross-validation, all that it holds, since all is tested once."""
-    labels = run.metrics["classes"]
-    tested = site["test"]["per_class"] if run.scoring.has_scores(site["test"]) else {}
-    if run.folds:
+    labels, tested = run.metrics["classes"], site["test"]["per_class"] if site["test"] else {}
+    if _counted_in_test(run):
         held = {label: Held(row["support"], row["known"]) for label, row in tested.items()}
     else:
-        counts = {key: max(0, count) for key, count in site["class_counts"].items()}
+        counts = site["class_counts"]
         held = {label: Held(counts[label], counts[label] + counts[f"not {label}"]) for label in labels}
-    noised, most = (
-        run.metrics["privacy"] and not run.folds,
-        max((own.known for own in held.values()), default=0),
-    )
-
-    def absence(label: str) -> str:
-        trained = held.get(label, Held()).known
-        if tested and tested[label]["known"]:
-            return "" if trained else UNKNOWN
-        if not noised:
-            return "" if trained else NOT_RECORDED if most else UNKNOWN
-        # Noise gives a count even to an unrecorded label. Without a test set, any small one may be that.
-        return NOT_RECORDED if tested else "" if trained > most / 2 else UNKNOWN
-
-    return {label: Held(absence=why) if (why := absence(label)) else held[label] for label in labels}
+    if not any(own.known for own in held.values()):
+        return dict.fromkeys(labels, Held(absence=UNKNOWN))
+    return {
+        label: own
+        if own.known
+        else Held(absence=UNKNOWN if tested and tested[label]["known"] else NOT_RECORDED)
+        for label, own in held.items()
+    }

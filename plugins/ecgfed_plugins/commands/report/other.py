@@ -12,7 +12,7 @@ from ecgfed_plugins.commands.report.heatmap import as_text, draw_heatmap
 
 def facts(run: Contents) -> dict[str, Any]:
     totals = {key: max(0, sum(own[key] for own in run.counts.values())) for key in run.count_names}
-    return {"totals": totals}
+    return {"totals": totals, "counts": run.counts}
 
 
 def charts(run: Contents) -> Charts:
@@ -21,9 +21,7 @@ def charts(run: Contents) -> Charts:
 
 
 def draw_counts(run: Contents, title: str) -> Charts:
-    if names := run.count_names:
+    if len(names := run.count_names) > 1:
         counts = np.array([[own[key] for key in names] for own in run.counts.values()]).clip(0)
         shares, sites = counts / counts.sum(1, keepdims=True).clip(1e-9), list(run.counts)
-        # A single count has nothing to be a share of but the other sites'.
-        shares = shares if names[1:] else counts / counts.sum().clip(1e-9)
         yield "holdings", draw_heatmap(panel(title), shares, as_text(counts), sites, names, "Share")

@@ -2,7 +2,7 @@
 
 import textwrap
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -57,6 +57,11 @@ def write_page(
     html = templates.get_template(template).render(**facts)
     write_file(path, html.encode(errors="replace"))
     return drawn
+
+
+def beyond_the_notice(notes: Iterable[str]) -> list[str]:
+    """A page on simulated data opens by saying so."""
+    return [note for note in notes if not note.startswith("These ECGs are simulated")]
 
 
 def rendered(chart: Figure, kind: str) -> bytes:

@@ -14,7 +14,7 @@ from ecgfed_plugins.commands.report import classes, labels, number, other
 from ecgfed_plugins.commands.report.by_site import draw_by_site
 from ecgfed_plugins.commands.report.contents import Contents
 from ecgfed_plugins.commands.report.drawing import Charts
-from ecgfed_plugins.commands.report.page import write_page
+from ecgfed_plugins.commands.report.page import beyond_the_notice, write_page
 from ecgfed_plugins.commands.report.redaction import Redactor
 from ecgfed_plugins.commands.report.rounds import draw_rounds
 from ecgfed_plugins.commands.report.scoring import OF_MEAN
@@ -49,7 +49,7 @@ def write_report(folder: RunFolder, path: Path, files: Path | None = None) -> No
         "summaries": _summaries(),
         "metrics": metrics,
         "scoring": scoring,
-        "notes": [redactor.text(note) for note in notes_of(metrics)],
+        "notes": [redactor.text(note) for note in beyond_the_notice(notes_of(metrics))],
         "folds": run.folds,
         "trained_on": run.trained_on,
         "side_by_side": side_by_side(metrics),

@@ -3,11 +3,13 @@
 import csv
 import re
 import shutil
+from copy import deepcopy
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tomli_w
 from sklearn.metrics import mean_absolute_error, roc_auc_score
 
 from ecgfed_core import PREDICTIONS, RunFolder, write_json
@@ -133,13 +135,15 @@ def test_an_unrecorded_label_is_never_a_zero(run_of):
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
 
 
-def test_noise_does_not_make_an_unrecorded_label_a_rare_one(run_of):
-    folder = RunFolder(shutil.copytree(run_of("labels")[0].folder, Path("run")))
-    metrics = folder.read_metrics()
-    metrics["sites"]["south"]["class_counts"] |= {"LAD": 2.5, "not LAD": 4.0, "AF": -3.0, "not AF": 9.0}
+def test_under_privacy_the_shares_of_labels_are_those_of_the_test_records(run_of):
+    result, tested = run_of("labels")
+    folder, metrics = RunFolder(shutil.copytree(result.folder, Path("run"))), deepcopy(result.metrics)
+    metrics["sites"]["south"]["class_counts"] = dict.fromkeys(metrics["sites"]["south"]["class_counts"], 4.0)
+    metrics["sites"]["east"]["test"] = None
     write_json(folder.metrics, metrics | {"privacy": {"unit": "patient"}})
-    held = facts(Contents.read(folder))["held"]["south"]
-    assert (held["LAD"].percent, held["AF"].percent) == ("not recorded", "0%")
+    held, targets = facts(Contents.read(folder))["held"], tested["federated"]["south"].targets
+    assert held["south"].pop("LAD").percent == "not recorded" and held["east"]["LAD"].percent == "n/a"
+    assert [own.cases / own.known for own in held["south"].values()] == pytest.approx(targets.mean(0)[:-1])
 
 
 def test_an_error_stands_beside_that_of_predicting_the_mean(run_of):
@@ -158,8 +162,20 @@ def test_each_task_is_compared_in_a_table_of_its_own(run_of, cli):
     page = Path("out/compare.html").read_text()
     for name, (key, score) in LEADING.items():
         result, tested = run_of(name)
-        value = float(rows.pop(result.config.task.name)[key])
-        assert value == pytest.approx(score(tested["federated"]["all"]), abs=0.001)
+        own = rows.pop(result.config.task.name)
+        for column, kind in [(key, "federated"), ("alone", "alone"), ("pooled", "pooled")]:
+            assert float(own[column]) == pytest.approx(score(tested[kind]["all"]), abs=0.001)
         assert f"<td>{result.metrics['test'][key]:.3f}</td>" in page
         assert not any(row[key] for row in rows.values())
     assert page.count("<table>") == 3
+
+
+def test_a_sweep_pools_the_seeds_of_an_outside_task(cli):
+    grid = COMMON | RUNS["outside"] | {"split": {}, "report": False, "baselines": False}
+    Path("grid.toml").write_text(tomli_w.dumps(grid | {"sweep": {"seed": [0, 1]}}))
+    code, output = cli("sweep", "grid.toml", "--out", "all")
+    errors = [
+        squared_error(Predictions.joined([*map(Predictions.load, run.glob(f"sites/*/{PREDICTIONS}"))]))
+        for run in Path("all").glob("seed*")
+    ]
+    assert code == 0 and f"{np.mean(errors):.3f}±{np.std(errors, ddof=1):.3f}" in output
