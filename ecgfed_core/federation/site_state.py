@@ -35,6 +35,7 @@ class SiteState:
     @classmethod
     def load(cls, path: Path) -> SiteState:
         arrays, notes = load_arrays(path)
+        notes.pop("records", None)  # Format 1 has another kind of signature under this name.
         return cls(guard=notes.pop("ledger"), **notes, weights=arrays["weights"])
 
     def save(self, path: Path) -> None:
