@@ -27,7 +27,8 @@ def deployed_config(spec: RunSpec, overrides: Mapping[str, Any], kit: Path, cata
     if written.runtime.name != "network":
         raise EcgfedError("`ecgfed server` trains over the network. To simulate, use `ecgfed run`.")
     remote = _description(run_file, written) | ({PER: per} if per else {})
-    return run_file.replacing(partitioner={"name": "by_site"}, dataset=remote).validate()
+    # The classes are mapped by now, and only a site may map its own labels.
+    return run_file.replacing(partitioner={"name": "by_site"}, dataset=remote, label_map=None).validate()
 
 
 def _check_chooses_no_records(run_file: RunFile, config: RunConfig) -> None:
