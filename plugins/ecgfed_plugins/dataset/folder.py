@@ -25,11 +25,11 @@ from ecgfed_plugins.dataset.layouts import Layout, Wanted, read_layout
 from ecgfed_plugins.dataset.layouts.listed_file import ListedFile
 from ecgfed_plugins.dataset.layouts.manifest import find_manifest
 from ecgfed_plugins.dataset.layouts.survey import survey_leads
-from ecgfed_plugins.dataset.layouts.unrecorded import declaration_problems, undeclared_notes
+from ecgfed_plugins.dataset.layouts.unrecorded import declaration_problems, undeclared_notes, unmarked_notes
 from ecgfed_plugins.dataset.listing import FileDataset, Listed
 from ecgfed_plugins.dataset.patients import OneRecordPerPatient
 from ecgfed_plugins.dataset.targets import TargetedDataset, Unrecorded, declared_at
-from ecgfed_plugins.shared.labels import chosen_classes, label_problems
+from ecgfed_plugins.shared.labels import chosen_classes, label_map_of, label_problems, mapped, mapped_classes
 
 if TYPE_CHECKING:
     from ecgfed_core import RunConfig
@@ -130,19 +130,21 @@ class Folder(FileDataset, TargetedDataset):
             for option in (option for option in self.record_filters if getattr(self, option)):
                 yield f'{option} is for records with several labels. Remove it, or set task = "multilabel".'
             yield from self._class_problems(config)
-        elif self.unrecorded and self.targets != "number":
+        elif self.targets == "labels" and not (layout.guessed or self.label_columns):
+            listed = Counter(name for entry in layout.entries.values() for name in entry.findings or ())
+            yield from (f"{self.path}: {problem}" for problem in label_problems(listed, config))
+        if self.unrecorded and self.targets not in ("class", "number"):
             labels = dict.fromkeys([*config.shape.classes, *config.dataset.classes()])
             yield from declaration_problems(layout, self.unrecorded, labels)
 
     def _class_problems(self, config: RunConfig) -> Iterable[str]:
         labels = Counter(entry.label for entry in self._scan().layout.entries.values() if entry.label)
         yield from (f"{self.path}: {problem}" for problem in label_problems(labels, config))
-        first, *more = self.classes()
-        others = (
-            name for member in config.dataset.members() if member is not self for name in member.classes()
-        )
+        (first, *more), label_map = self.classes(), label_map_of(config.task)
+        others = [name for own in config.dataset.members() if own is not self for name in own.classes()]
+        wanted = chosen_classes(config) or mapped_classes(others, label_map)
         # A site may hold one class of a run, but a class known nowhere else may be a path one level too high.
-        if not more and first.casefold() not in map(str.casefold, chosen_classes(config) or others):
+        if not more and mapped(first, label_map).casefold() not in map(str.casefold, wanted):
             yield (
                 f"{self.path} has only the class '{first}'. Add another, name it among the run's `classes`, "
                 "or give the folder that holds the class folders."
@@ -171,7 +173,7 @@ class Folder(FileDataset, TargetedDataset):
                 "If some are not, name those that are in dataset.label_columns."
             )
         if self.targets == "labels":
-            for note in undeclared_notes(layout, self.unrecorded):
+            for note in (*undeclared_notes(layout, self.unrecorded), *unmarked_notes(layout)):
                 observer.note(f"{self.name}: {note}")
         entries = layout.entries
         for done, (name, entry) in enumerate(entries.items(), 1):

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator
 
 from ecgfed_core import RunConfig
 from ecgfed_core.contracts import Shape
+from ecgfed_plugins.shared.labels import label_map_problems, mapped, mapped_classes
 from ecgfed_plugins.task.cutting import CuttingTask
 
 
@@ -24,20 +25,22 @@ class TaskOfClasses(CuttingTask):
         return classes
 
     def classes_in(self, config: RunConfig) -> Sequence[str]:
-        return self.classes or list(dict.fromkeys(map(self.counted_as, config.dataset.classes())))
+        return self.classes or mapped_classes(config.dataset.classes(), self.label_map or {})
 
     def counted_as(self, label: str) -> str:
-        mapped = {own.casefold(): name for own, name in (self.label_map or {}).items()}
-        return mapped.get(label.casefold(), label)
+        return mapped(label, self.label_map or {})
 
     def fixed_to(self, shape: Shape) -> Self:
         return self.model_copy(update={"classes": shape.classes})
 
     def class_problems(self, config: RunConfig) -> Iterator[str]:
-        own, title = list(dict.fromkeys(map(self.counted_as, config.dataset.classes()))), config.dataset.title
+        own, title = mapped_classes(config.dataset.classes(), self.label_map or {}), config.dataset.title
+        yield from label_map_problems(config)
         if not self.classes:
             return
         listed, held = {name.casefold() for name in self.classes}, {name.casefold() for name in own}
+        if len(listed) < len(self.classes):
+            yield "classes: two differ only in letter case, which labels ignore. Keep one."
         if not listed & held:
             wanted = ", ".join(self.classes)
             yield f"classes: {title} has {', '.join(own)}, and none of {wanted}. Use matching labels."

@@ -1,9 +1,12 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from sklearn.metrics import confusion_matrix
+
+from ecgfed_plugins import evaluate
 
 CLASSES = ["Normal", "RBBB", "Brugada"]
 
@@ -22,6 +25,18 @@ def test_its_scores_are_those_of_predicts_labels(cli, record_run, strangers, sav
     report = json.loads(Path("scores.json").read_text())
     assert report["test"]["confusion"] == expected.tolist()
     assert report["left_out"] == {"no label among the run's classes": 1}
+
+
+def test_other_data_may_spell_a_class_otherwise(cli, record_run, strangers, save_wfdb):
+    folder = shutil.copytree(record_run, Path("run"))
+    (folder / "config.toml").write_text(
+        'label_map = { NORM = "Normal" }\n' + (folder / "config.toml").read_text()
+    )
+    for number, recording in enumerate(strangers(4, task="diagnosis")):
+        save_wfdb(f"ecgs/{['Normal', 'CRBBB', 'Brugada'][recording.label]}/p{number}/ecg", recording)
+    report = evaluate(folder, "ecgs", overrides={"label_map": {"CRBBB": "RBBB"}})
+    assert np.sum(report["test"]["confusion"], 1).tolist() == [2, 1, 1]
+    assert "Did you mean 'CRBBB'" in cli("evaluate", folder, "ecgs", "--set", "label_map.CRBB=RBBB")[1]
 
 
 def test_annotated_beats_are_scored_and_mismatches_named(cli, beat_run, strangers, save_wfdb):

@@ -290,9 +290,61 @@ def classes_of(root, labels, **run):
 )
 def test_several_labels_in_one_are_refused_by_name(tmp_path, label):
     labels = ["AF", "RBBB", label]
-    with pytest.raises(EcgfedError, match=rf"several labels in one: '{re.escape(label)}'\. .* exactly one"):
+    with pytest.raises(EcgfedError, match=rf"several labels in one: '{re.escape(label)}'\. .*multilabel"):
         classes_of(tmp_path, labels)
     assert classes_of(tmp_path, labels, classes=labels) == labels
+
+
+@pytest.mark.parametrize("task", ["single_label", "multilabel"])
+@pytest.mark.parametrize(
+    "label",
+    [
+        *("1st AVB_RBBB", "Atrial fibrillation RBBB", "AF with RBBB", "AF.RBBB", "AF+RBBB", "AF (RBBB)"),
+        *("rbbb w/ atrial-fibrillation", "AF RBBB 1st AVB", "AF\u2013RBBB"),
+    ],
+)
+def test_a_label_made_of_others_is_refused_until_it_is_named_or_mapped(tmp_path, label, task):
+    parts = ["1st AVB", "AF", "Atrial fibrillation", "RBBB"]
+    labels = [*parts, label]
+    for run in ({}, {"classes": ["AF", "RBBB"]}):
+        with pytest.raises(EcgfedError, match=f"several labels in one: '{re.escape(label)}'"):
+            classes_of(tmp_path, labels, task=task, **run)
+    assert classes_of(tmp_path, labels, task=task, classes=labels) == labels
+    assert sorted(classes_of(tmp_path, labels, task=task, label_map={label: "RBBB"})) == parts
+
+
+@pytest.mark.parametrize(
+    ("labels", "label_map", "classes"),
+    [
+        (["AF", "CRBBB", "RBBB"], {"crbbb": "rbbb"}, ["AF", "RBBB"]),
+        (["AF", "CRBBB", "IRBBB"], {"CRBBB": "Block", "IRBBB": "block"}, ["AF", "Block"]),
+        (["AF", "AF;RBBB", "RBBB"], {"AF;RBBB": "AF"}, ["AF", "RBBB"]),
+        (["AF", "AF;RBBB"], {"AF;RBBB": "both"}, ["AF", "both"]),
+        (
+            [*range(20, 60)],
+            {str(age): "old" if age > 39 else "young" for age in range(20, 60)},
+            ["young", "old"],
+        ),
+    ],
+)
+def test_labels_are_judged_once_they_are_mapped(tmp_path, labels, label_map, classes):
+    assert classes_of(tmp_path, labels, label_map=label_map) == classes
+
+
+@pytest.mark.parametrize("task", ["single_label", "multilabel"])
+@pytest.mark.parametrize(
+    ("run", "message"),
+    [
+        ({"label_map": {"CRBB": "RBBB"}}, "has no label 'CRBB'. Did you mean 'CRBBB'"),
+        ({"label_map": {"CRBBB": "RBBB", "crbbb": "AF"}}, "'crbbb' counts as 'RBBB' and as 'AF'"),
+        ({"label_map": {"CRBBB": "RBB"}, "classes": ["AF", "RBBB"]}, "'RBB' is not among `classes`"),
+        ({"classes": ["AF", "af", "RBBB"]}, "differ only in letter case"),
+        ({"label_map": {"RBBB": "Block"}, "classes": ["SB", "Block"]}, "several labels in one: 'AF RBBB'"),
+    ],
+)
+def test_a_slip_in_the_map_is_refused(tmp_path, task, run, message):
+    with pytest.raises(EcgfedError, match=message):
+        classes_of(tmp_path, ["AF", "SB", "CRBBB", "RBBB", "AF RBBB"], task=task, **run)
 
 
 def test_a_run_may_leave_out_a_list_only_if_it_has_none_of_its_classes(tmp_path):
@@ -322,6 +374,8 @@ def test_measurements_are_no_classes(tmp_path, labels):
     "labels",
     [
         ["RBBB", "incomplete RBBB", "ST/T change", "non-RBBB", "N/A", "Brugada+", "Brugada-", "1st degree"],
+        ["AF", "RBBB", "AF with RVR", "AF without RBBB", "A", "B", "AB", "type 1", "type 1 Brugada"],
+        [1, 1.5, 5],
         [0, 1, 2, 3, 4],
         ["0.0", "1.0", "2.0"],
         [*range(10)] * 2,

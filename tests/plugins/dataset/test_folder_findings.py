@@ -1,7 +1,6 @@
 """Several labels for a record, and fields, in a user's own files."""
 
 import shutil
-from types import SimpleNamespace
 
 import pytest
 
@@ -41,9 +40,9 @@ def table(dataset):
 
 
 def problems(dataset, *classes):
-    return "\n".join(
-        dataset.problems(SimpleNamespace(dataset=dataset, shape=SimpleNamespace(classes=classes)))
-    )
+    run = load_config({"task": "multilabel", "dataset": "simulated"}).model_copy(update={"dataset": dataset})
+    run = run.model_copy(update={"task": run.task.model_copy(update={"classes": [*classes] or None})})
+    return "\n".join(dataset.problems(run))
 
 
 @pytest.mark.parametrize(
@@ -56,6 +55,7 @@ def problems(dataset, *classes):
         LISTED.replace("AF;RBBB", "\"['AF', 'RBBB']\"").replace("2,,", "2,[],"),
         '\ufeffPath;Patient;Labels;Site;Age\na;1;"RBBB; AF;";Bern;71,5\r\nb;2;;Bern;\nc;3;rbbb;Genf;45\n;;;;',
         "path,patient,label,site,age\na,1,AF,Bern,71.5\nb,2,,Bern,\nc,3,RBBB,Genf,45\na,1,RBBB,Bern,\n",
+        LISTED.replace("AF;RBBB", "AF") + "a,1,RBBB,Bern,71.50\na,1,,Bern,NaN\nc,3,,Genf,n/a\n",
         "path;patient;AF;RBBB;site;age\na;1;TRUE;1,0;Bern;71,5\nb;2;FALSE;0.0;Bern\nc;3;no;1.0;Genf;45\n",
     ],
 )
@@ -84,7 +84,6 @@ def test_label_columns_are_named_or_else_told(folder, listener):
     [
         (COLUMNS.replace("c,3,0", "c,3,x"), {}, "line 4 has 'x' under AF"),
         (COLUMNS, {"label_columns": ["RBB"]}, "no column 'RBB'. Did you mean 'RBBB'"),
-        (LISTED.replace("2,,", "2,AF+RBBB,"), {}, r"'AF\+RBBB' is made of other labels"),
         (LISTED + "a,2,AF,Bern,\n", {}, "line 5 lists a again, with other values"),
         ("path,patient,age\na,1,50\n", {}, "gives no labels"),
     ],
@@ -105,6 +104,34 @@ def test_a_faulty_manifest_names_the_fault(folder, manifest, options, message):
 def test_a_single_label_run_refuses_them(folder, manifest, message):
     with pytest.raises(EcgfedError, match=message):
         load_config({"leads": ["II"]}, data=folder(manifest).path)
+
+
+@pytest.mark.parametrize("cell", ["NA", "nan", "#N/A"])
+def test_a_word_for_an_empty_cell_is_no_label(folder, cell):
+    dataset = folder(LISTED.replace("2,,", f"2,{cell},"))
+    assert all(f"'{cell}' may mean no label" in problems(dataset, *classes) for classes in ([], ["AF"]))
+    assert not problems(dataset, "AF", cell)
+
+
+def test_a_column_of_ticks_is_told_of(folder, listener):
+    folder("path,patient,AF,RBBB\na,1,1,1\nb,2,,0\nc,3,,1\n").sources(listener)
+    assert "no record has a 0 under AF." in listener.notes[-1]
+
+
+def test_an_excel_manifest_is_refused(tmp_path, write_record):
+    write_record(tmp_path / "a")
+    (tmp_path / "manifest.xlsx").write_bytes(b"PK")
+    for path in (tmp_path, tmp_path / "manifest.xlsx"):
+        with pytest.raises(EcgfedError, match=r"manifest\.xlsx is an Excel file"):
+            load_config({"task": "multilabel"}, data=path)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_label_in_another_encoding_is_refused(folder, tmp_path, encoding):
+    dataset = folder(COLUMNS)
+    (tmp_path / "manifest.csv").write_text(COLUMNS.replace("AF", "Flimmern/Sägezahn"), encoding=encoding)
+    with pytest.raises(EcgfedError, match="not UTF-8"):
+        dataset.classes()
 
 
 def test_a_site_without_a_case_is_told_of_until_it_declares(folder, listener):

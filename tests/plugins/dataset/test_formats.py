@@ -126,6 +126,10 @@ def test_every_beat_that_wfdb_defines_is_kept(tmp_path):
         *((label, "-aVR", "") for label in ("ECG\u2212aVR", "Lead \u2013aVR", "ECG (-aVR)", "aVRneg")),
         *((label, "-aVR", "") for label in ("minus aVR", "aVR (inverted)", "neg_aVR", "-Lead aVR")),
         *((label, "aVR", "") for label in ("ECG-aVR", "ECG - aVR", "Lead-aVR", "aVR-Ref", "aVR -Ref")),
+        *((label, "-aVR", "") for label in ("aVR (-)", "aVR(-)", "ECG aVR [\u2212]", "aVR ( - )", "aVR-")),
+        *((label, "-aVR", "") for label in ("aVR*-1", "aVR x (-1)", "-1*aVR", "aVR (reversed)", "aVR inv.")),
+        *((label, "-aVR", "mV") for label in ("aVR(-) [mV]", "aVR- (mV)", "aVR (mV) (-)")),
+        ("V-1", "V-1", ""),
         ("ECG -III (uV)", "-III", "uV"),
         ("-V1_mV", "-V1", "mV"),
         ("II -mV", "II", "mV"),
@@ -135,6 +139,22 @@ def test_every_beat_that_wfdb_defines_is_kept(tmp_path):
 )
 def test_a_sign_is_told_from_a_hyphen(label, name, unit):
     assert split_label(label) == (name, unit)
+
+
+@pytest.mark.parametrize(
+    ("labels", "signs"),
+    [(("aVR (-)", "V1"), [-1, 1]), (("aVR(-)", "V1"), [-1, 1]), (("aVR [-]", "V1 [-]"), [1, 1])],
+)
+def test_a_dash_after_a_lead_is_a_sign_unless_every_lead_has_one(tmp_path, labels, signs):
+    np.savetxt(tmp_path / "rec.csv", SIGNAL.T, "%.3f", ",", header=",".join(labels), comments="")
+    for path in (
+        tmp_path / "rec.csv",
+        write_wfdb(tmp_path, leads=labels),
+        write_edf(tmp_path, labels=labels),
+    ):
+        recording = read_recording(path, ReadOptions(360, "mV"))
+        assert recording.leads == ("aVR", "V1")
+        np.testing.assert_allclose(recording.signal, SIGNAL * np.c_[signs], atol=2e-3)
 
 
 def test_a_negated_lead_is_turned_upright_in_every_format(tmp_path):

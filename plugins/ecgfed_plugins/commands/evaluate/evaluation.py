@@ -26,6 +26,7 @@ from ecgfed_core import (
 from ecgfed_core.contracts import Predictions
 from ecgfed_plugins.commands.evaluate.overlap import overlap_notes
 from ecgfed_plugins.commands.predict.reading import with_detector
+from ecgfed_plugins.shared.labels import label_map_of
 from ecgfed_plugins.shared.notice import NOTICE
 from ecgfed_plugins.shared.thresholds import stored_thresholds
 
@@ -40,7 +41,7 @@ def evaluate(
     plugins: Iterable[object] = (),
     observer: Observer | None = None,
 ) -> dict[str, Any]:
-    """Score every record of `data`, a name or a path. `overrides` set dataset and segmenter keys."""
+    """Score every record of `data`, a name or a path. `overrides` are as for --set."""
     return score(run, data, overrides or {}, plugins, observer or Observer())[1]
 
 
@@ -83,13 +84,14 @@ def _on_other_data(
     model: TrainedModel, data: str, overrides: Mapping[str, Any], catalog: Catalog
 ) -> RunConfig:
     for key in overrides:
-        if key.partition(".")[0] not in ("dataset", "segmenter"):
+        if key.partition(".")[0] not in ("dataset", "segmenter", "label_map"):
             raise EcgfedError(
-                f"--set {key}: the model fixes that. Only dataset and segmenter keys can be set."
+                f"--set {key}: the model fixes that. Set only dataset, segmenter or label_map keys."
             )
     # Opening the run has loaded those of its plugin files that it may.
     file = RunFile.of(model.config.table(), "evaluate", catalog).replacing(plugin_files=None)
     config = file.replacing(dataset=file.dataset_for(data)).changed(overrides=overrides).assemble()
+    config = _without_idle_mappings(config, model)
     if config.unmet_needs(config.segmenter) and "segmenter" not in overrides:
         config = with_detector(config)
     problems = [*config.unmet_needs(config.segmenter), *config.task.problems(config)]
@@ -102,6 +104,16 @@ def _on_other_data(
         raise EcgfedError("The model fixes segmenter.before and segmenter.after. Leave them as they were.")
     check_installed([*config.dataset.members(), config.filter, config.segmenter, config.task])
     return config
+
+
+def _without_idle_mappings(config: RunConfig, model: TrainedModel) -> RunConfig:
+    """The run's `label_map` still applies, but other data need not have the labels that it names."""
+    if not (own := label_map_of(model.config.task)):
+        return config
+    held = {name.casefold() for name in config.dataset.classes()}
+    pairs = label_map_of(config.task).items()
+    kept = {label: name for label, name in pairs if label not in own or label.casefold() in held}
+    return config.model_copy(update={"task": config.task.model_copy(update={"label_map": kept or None})})
 
 
 def _predictions(model: TrainedModel, cohort: Cohort, observer: Observer) -> Predictions:

@@ -33,10 +33,12 @@ class Member:
 class Collection:
     """Files that no dataset would take, such as unlabelled ones, are members all the same.
 
-    `problems` are why a run could not start on them.
+    `problems` are why a run could not start on them. A path that is part of a `database` is read as that.
     """
 
-    def __init__(self, path: Path, read_options: ReadOptions, settings: Settings, skip: Path) -> None:
+    def __init__(
+        self, path: Path, read_options: ReadOptions, settings: Settings, skip: Path, database: Path | None
+    ) -> None:
         if read_options.units is not None:
             given_scale(read_options.units)
         self.path, self._read_options = Path(os.path.abspath(path)), read_options  # noqa: PTH100
@@ -44,7 +46,7 @@ class Collection:
         self.problems: list[str] = []
         sources: dict[str, Source] = {}
         try:
-            self.dataset = settings.dataset(self.path, read_options)
+            self.dataset = settings.dataset(database or self.path, read_options)
             sources = {source.name: source for source in self.dataset.sources(Observer())}
         except EcgfedError as error:
             self.problems.append(str(error))
@@ -60,6 +62,8 @@ class Collection:
         members = [
             member for member in self._members(sources) if member.file and member.file.resolve() != skip
         ]
+        if database:
+            members = [member for member in members if member.file in self._listed]
         if not members:
             raise EcgfedError(
                 f"{self.path} holds no recording. Give WFDB, EDF or text files, or a folder of them."

@@ -28,10 +28,14 @@ def inspect(
     `observer` is told why a run could not start on them, if it could not.
     """
     path, observer, output = Path(path).expanduser(), observer or Observer(), Output(Path(out).expanduser())
-    settings, choices = Settings(RunFile.find({}, Catalog(plugins)), overrides or {}).suited_to(path)
+    settings = Settings(RunFile.find({}, Catalog(plugins)), overrides or {})
+    database = settings.database_around(path)
+    settings, choices = settings.suited_to(database or path)
+    if database:
+        choices.insert(0, f"This is part of {database}, so it is judged as by a run on that folder.")
     config = settings.shown()
     output.check_replaceable()
-    collection = Collection(path, read_options or ReadOptions(), settings, skip=output.folder / PEAKS)
+    collection = Collection(path, read_options or ReadOptions(), settings, output.folder / PEAKS, database)
     config = config.model_copy(update={"leads": config.leads or list(collection.default_leads())})
     run = settings.as_run(config, collection.dataset)
     examiner, names, rows = Examiner(collection, run, config), collection.members, list[Row]()
@@ -54,5 +58,5 @@ def inspect(
     notes = [f"A run could not start on this as it is. {problem}" for problem in problems if problem]
     for note in (*choices, *notes):
         observer.note(note)
-    output.write_index(collection.path.name, rows, notes, config)
+    output.write_index(collection.path.name, rows, notes, config, part_of=database)
     return rows

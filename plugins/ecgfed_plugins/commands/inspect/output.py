@@ -48,10 +48,13 @@ class Output:
             script = f'receivePart("{self.stamp}/{record}-{number}", {_json(part)});\n'
             write_file(self._part(record, number), script.encode())
 
-    def write_index(self, title: str, rows: list[Row], notes: list[str], config: RunConfig) -> None:
+    def write_index(
+        self, title: str, rows: list[Row], notes: list[str], config: RunConfig, part_of: Path | None
+    ) -> None:
         first = next((number for number, row in enumerate(rows) if row.rate), None)
         method = (
-            f"Judged as by a run on {', '.join(config.lead_names)} at {config.rate:g} Hz, with "
+            (f"This is part of {part_of.name}. " if part_of else "")
+            + f"Judged as by a run on {', '.join(config.lead_names)} at {config.rate:g} Hz, with "
             f"{config.task.title}, {_describe(config.filter)} and {_describe(config.segmenter)}."
         )
         page = Template(_asset(INDEX)).substitute(

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from ecgfed_core import EcgfedError, RunConfig, RunFile, check_installed
 from ecgfed_core.contracts import Dataset, Task
+from ecgfed_plugins.dataset.diagnoses import DiagnosisDataset
 from ecgfed_plugins.dataset.formats import ReadOptions
 from ecgfed_plugins.dataset.formats.files import is_annotated
 from ecgfed_plugins.dataset.layouts import Wanted, read_layout
@@ -26,6 +27,8 @@ SETTABLE = (
     "rate",
     "plugin_files",
 )
+# PTB-XL keeps a record three levels below its index.
+DATABASE_DEPTH = 3
 # The path and the flags say these.
 GIVEN_OTHERWISE = ("", "name", "path", *asdict(ReadOptions()))
 
@@ -45,6 +48,20 @@ class Settings:
                     f"--set {key}: inspect takes only {', '.join(SETTABLE)}. Give the data as the path, "
                     "and describe the files with --rate, --units and --leads."
                 )
+
+    def database_around(self, path: Path) -> Path | None:
+        """The folder of the database that a path is part of, where only that can tell its labels."""
+        with suppress(EcgfedError):
+            self.suited_to(path)[0].dataset(path, ReadOptions())
+            return None
+        kinds = [
+            kind for kind in self.defaults.catalog.every("dataset") if issubclass(kind, DiagnosisDataset)
+        ]
+        for folder in path.resolve().parents[:DATABASE_DEPTH] if not find_manifest(path) else ():
+            with suppress(OSError):
+                if any(kind.options_for(folder) is not None for kind in kinds):
+                    return folder
+        return None
 
     def suited_to(self, path: Path) -> tuple[Self, list[str]]:
         """Unless a task is set, data with several labels for a record gets a task for that, and a note."""

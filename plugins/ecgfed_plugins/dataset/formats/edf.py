@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ecgfed_core import UnusableRecordError
-from ecgfed_plugins.dataset.formats.channels import ecg_channels, split_label
+from ecgfed_plugins.dataset.formats.channels import ecg_channels, split_labels
 from ecgfed_plugins.dataset.formats.fields import age
 from ecgfed_plugins.dataset.formats.limits import BLOCK_VALUES, MAX_CHANNELS, check_limit, check_size
 from ecgfed_plugins.dataset.formats.stored import Stored, failing_as
@@ -23,9 +23,11 @@ def read_edf(path: Path, limit: int | None) -> Stored:
     with failing_as("broken EDF file"):
         edf = edfio.read_edf(path, header_encoding="latin-1")
         check_limit(edf.num_signals, MAX_CHANNELS, "channels")
-        chosen = ecg_channels([split_label(channel.label)[0] for channel in edf.signals])
+        names = [name for name, _ in split_labels(channel.label for channel in edf.signals)]
+        chosen = ecg_channels(names)
         rate = max(edf.signals[index].sampling_frequency for index in chosen)
-        channels = [edf.signals[index] for index in chosen if edf.signals[index].sampling_frequency == rate]
+        chosen = [index for index in chosen if edf.signals[index].sampling_frequency == rate]
+        channels = [edf.signals[index] for index in chosen]
         length = edf.num_data_records * channels[0].samples_per_data_record
         check_size(len(channels), length, rate)
         if edf.reserved.startswith("EDF+D") and not edf.is_continuous:
@@ -42,8 +44,7 @@ def read_edf(path: Path, limit: int | None) -> Stored:
             else None
             for channel in channels
         ]
-    names = [split_label(channel.label)[0] for channel in channels]
-    return Stored(signal, rate, names, scales, fields=_fields(edf))
+    return Stored(signal, rate, [names[index] for index in chosen], scales, fields=_fields(edf))
 
 
 def _fields(edf: Edf) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """WFDB records: a header, its signal files, and beat annotations if there are any."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 from ecgfed_core import UnusableRecordError
 from ecgfed_core.contracts import Annotations, Floats
 from ecgfed_plugins.dataset.aami import beat_annotations
-from ecgfed_plugins.dataset.formats.channels import ecg_channels, split_label
+from ecgfed_plugins.dataset.formats.channels import ecg_channels, split_labels
 from ecgfed_plugins.dataset.formats.fields import comment_fields
 from ecgfed_plugins.dataset.formats.files import Lines, header_lines
 from ecgfed_plugins.dataset.formats.limits import (
@@ -64,7 +65,7 @@ def _read_at_once(path: Path) -> Stored:
     with failing_as("broken record"):
         data = wfdb.read_record(path, layout="uniform", resolution=32)
     channels = data.metadata.signals
-    names = [split_label(channel.name or "")[0] for channel in channels]
+    names = _names(channels)
     chosen = ecg_channels(names)
     signal = np.ascontiguousarray(data.signals.values.T[chosen])
     stored = _stored(signal, float(data.metadata.fs), [channels[index] for index in chosen])
@@ -86,7 +87,7 @@ def _read(path: Path, lines: Lines, limit: int | None) -> Stored:
     check_limit(
         frame * max((channel.skew or 0 for channel in channels), default=0), BLOCK_VALUES, "samples of skew"
     )
-    names = [split_label(channel.name or "")[0] for channel in channels]
+    names = _names(channels)
     chosen = ecg_channels(names)
     per_frame = max(channels[index].samples_per_frame or 1 for index in chosen)
     chosen = [index for index in chosen if (channels[index].samples_per_frame or 1) == per_frame]
@@ -115,12 +116,16 @@ def _read(path: Path, lines: Lines, limit: int | None) -> Stored:
     return replace(stored, annotations=beats, fields=comment_fields(header.comments or ()))
 
 
+def _names(channels: Iterable[Any]) -> list[str]:
+    return [name for name, _ in split_labels(channel.name or "" for channel in channels)]
+
+
 def _stored(signal: Floats, rate: float | None, channels: list[Any]) -> Stored:
     for lead, channel in zip(signal, channels, strict=True):
         if not channel.adc_gain:
             lead *= ASSUMED_GAIN
     scales = [scale_of(channel.units) if channel.adc_gain else None for channel in channels]
-    return Stored(signal, rate, [split_label(channel.name or "")[0] for channel in channels], scales)
+    return Stored(signal, rate, _names(channels), scales)
 
 
 def _check_header(header: Path, lines: Lines) -> None:

@@ -53,7 +53,7 @@ def read_layout(path: Path, wanted: Wanted | None = None) -> Layout:
             if manifest:
                 entries, columns = _manifest_findings(manifest, entries, wanted)
             else:
-                entries = _folder_findings(path, entries)
+                entries = _folder_findings(entries)
     except OSError as error:
         raise EcgfedError(f"{error.filename or path} cannot be read: {error.strerror}.") from None
     found = (name for entry in entries for name in entry.findings or [entry.label])
@@ -65,9 +65,9 @@ def read_layout(path: Path, wanted: Wanted | None = None) -> Layout:
     return Layout(named, labels, guessed=bool(columns) and not wanted.label_columns)
 
 
-def _folder_findings(path: Path, entries: list[ListedFile]) -> list[ListedFile]:
+def _folder_findings(entries: list[ListedFile]) -> list[ListedFile]:
     """A file outside the class folders has no findings, rather than none of the labels."""
-    merged = with_listed_labels(merge_copies(entries), path)
+    merged = with_listed_labels(merge_copies(entries))
     return [entry if entry.label else replace(entry, findings=None) for entry in merged]
 
 
@@ -79,16 +79,21 @@ def _manifest_findings(
     if wanted.label_columns:
         columns = list(named_columns(wanted.label_columns, headings, manifest))
     elif has_labels:
-        return with_listed_labels(entries, manifest), []
+        return with_listed_labels(entries), []
     elif wanted.targets != "labels" or not (
         columns := guess_label_columns(entries, headings, wanted.input_fields)
     ):
         return entries, []
+    if any("\ufffd" in name for name in columns):
+        raise EcgfedError(f"{manifest} is not UTF-8. Save the file as 'CSV UTF-8'.")
     marked = list(dict.fromkeys([*columns, *unknown_columns(entries, headings)]))
     return [with_marked_labels(entry, marked, manifest) for entry in entries], columns
 
 
 def _no_labels(path: Path, manifest: Path | None, entries: list[ListedFile]) -> EcgfedError:
+    files = sorted(path.glob("[Mm]anifest.*")) if path.is_dir() else [path]
+    if not manifest and (sheets := [file for file in files if file.suffix.lower() in (".xls", ".xlsx")]):
+        return EcgfedError(f"{sheets[0]} is an Excel file, which cannot be read. Save it as 'CSV UTF-8'.")
     if not manifest:
         return EcgfedError(
             f"{path} holds no labelled recordings. Put WFDB, EDF or text files in class/patient/ folders, "

@@ -12,8 +12,6 @@ from ecgfed_plugins.dataset.layouts.listed_file import ListedFile
 from ecgfed_plugins.dataset.layouts.manifest import Spellings
 
 _SEPARATOR = re.compile(r"[;,|]")
-# These also occur within one name, as in "ST/T change", so they part nothing.
-_JOINER = re.compile(r"\sand\s|[\s/\\+&:_-]+", re.I)
 _WHOLE_NUMBER = re.compile(r"(\d+)\.0+")
 _MARKS: dict[str, bool | None] = {
     **dict.fromkeys(("1", "true", "yes", "y", "wahr", "vrai", "verdadero"), True),
@@ -23,20 +21,13 @@ _MARKS: dict[str, bool | None] = {
 NEVER_LABELS = ("age", "sex", "gender", "male", "female")
 
 
-def with_listed_labels(entries: Sequence[ListedFile], origin: Path) -> list[ListedFile]:
+def with_listed_labels(entries: Sequence[ListedFile]) -> list[ListedFile]:
     """With the labels that each one's `label` lists as its findings."""
     spellings = Spellings()
     listed = {
         text: [spellings.first("label", name) for name in _names(text)]
         for text in dict.fromkeys(entry.label for entry in entries)
     }
-    known = {name.casefold(): name for names in listed.values() for name in names}
-    for folded, name in known.items():
-        pieces = set(_JOINER.split(folded))
-        if len(pieces) > 1 and pieces <= known.keys():
-            raise EcgfedError(
-                f"{origin}: the label '{name}' is made of other labels. Part them with ';', or rename it."
-            )
     return [_with_findings(entry, dict.fromkeys(listed[entry.label], True)) for entry in entries]
 
 

@@ -1,5 +1,6 @@
 """A table with a row for each recording: path, patient, label, site, and any other fields."""
 
+import codecs
 import csv
 import os
 import re
@@ -12,6 +13,7 @@ from unicodedata import normalize
 from ecgfed_core import EcgfedError
 from ecgfed_plugins.dataset.formats.files import TEXT, main_file, open_text
 from ecgfed_plugins.dataset.layouts.listed_file import ListedFile
+from ecgfed_plugins.shared.fields import BLANK, WORDS
 from ecgfed_plugins.shared.labels import SEVERAL_LABELS
 
 COLUMNS = ("path", "patient", "label", "site")
@@ -93,7 +95,7 @@ def read_manifest(path: Path, one_class: bool = False) -> list[ListedFile]:
         if (earlier.patient, earlier.site) != (patient, site) or (one_class and earlier.label != label):
             raise EcgfedError(f"{where} lists {row['path']} again, with other values. Keep one of the rows.")
         if earlier is not entry:
-            both = {name: _joined(earlier.fields[name], cell) for name, cell in fields.items()}
+            both = {name: _agreed(earlier.fields[name], cell) for name, cell in fields.items()}
             entries[entry.path] = replace(earlier, label=_joined(earlier.label, label), fields=both)
         if sites.setdefault(patient, site) != site:
             raise EcgfedError(
@@ -106,8 +108,21 @@ def read_manifest(path: Path, one_class: bool = False) -> list[ListedFile]:
 
 
 def _joined(first: str, second: str) -> str:
-    """Two values of one field are no number, so a run that needs the field leaves the record out."""
     return ";".join(dict.fromkeys(filter(None, (first, second))))
+
+
+def _agreed(first: str, second: str) -> str:
+    """Two values of one field are no number, so a run that needs the field leaves the record out."""
+    if first.casefold() in BLANK:
+        return second or first
+    return first if second.casefold() in BLANK or _meaning(first) == _meaning(second) else f"{first};{second}"
+
+
+def _meaning(cell: str) -> str | float:
+    try:
+        return float(cell)
+    except ValueError:
+        return WORDS.get(cell.casefold(), cell.casefold())
 
 
 def _header(path: Path, one_class: bool = False) -> _Header | None:
@@ -129,6 +144,9 @@ def _header(path: Path, one_class: bool = False) -> _Header | None:
 
 def _rows(path: Path, one_class: bool) -> Iterator[tuple[int, dict[str, str], Mapping[str, str]]]:
     """The line, the columns and the fields of each row."""
+    with path.open("rb") as raw:
+        if raw.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+            raise EcgfedError(f"{path} is not UTF-8. Save the file as 'CSV UTF-8'.")
     header = _header(path, one_class)
     for column in COLUMNS:
         count = header.columns.count(column) if header else 0
@@ -155,7 +173,7 @@ def _rows(path: Path, one_class: bool) -> Iterator[tuple[int, dict[str, str], Ma
                 fields: dict[str, str] = {}
                 for place, name in others:
                     cell = _with_point("".join(cells[place : place + 1]), header.separator)
-                    fields[name] = _joined(fields.get(name, ""), cell)
+                    fields[name] = _agreed(fields.get(name, ""), cell)
                 if any(row.values()):
                     yield line, row, fields
         except csv.Error as error:

@@ -38,6 +38,17 @@ def undeclared_notes(layout: Layout, unrecorded: Unrecorded) -> Iterator[str]:
             )
 
 
+def unmarked_notes(layout: Layout) -> Iterator[str]:
+    """Columns in which someone ticked the cases and left the rest empty."""
+    stated = _stated(layout).values()
+    values = {name: {value for own in stated for value in own[name.casefold()]} for name in layout.labels}
+    if ticked := [name for name in layout.labels if values[name] == {True, None}]:
+        yield (
+            f"no record has a 0 under {', '.join(ticked)}. An empty cell is unknown and teaches nothing, "
+            "so write 0 where a label is absent."
+        )
+
+
 def _stated(layout: Layout) -> dict[str, defaultdict[str, set[bool | None]]]:
     """By site and label, the values that its records have."""
     stated: dict[str, defaultdict[str, set[bool | None]]] = {}

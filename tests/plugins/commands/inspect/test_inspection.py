@@ -246,6 +246,11 @@ def test_the_kept_records_of_a_real_dataset_are_a_runs(real_data, name, task):
     assert not rows.keys() & {table.stem for table in Path(name).glob("*.csv")}
     if (name, task) == ("ptb-xl", "single_label"):
         assert reasons(rows["00008"]) == [("with a diagnosis in no class", "")] and rows["00008"].beats
+        for part in ("00008_lr.hea", "00008_lr.dat", "00008_lr"):
+            (alone,) = inspect(f"{name}/records100/00000/{part}", "out")
+            assert reasons(alone) == reasons(rows["00008"]) and alone.left_out
+        folder = inspect(f"{name}/records100/00000", "out")
+        assert [row.label for row in folder] == [row.label for row in rows.values() if row.rate]
 
 
 def test_a_few_diagnoses_hide_no_fault(real_data):

@@ -9,7 +9,8 @@ from playwright.sync_api import expect
 
 from ecgfed_core.data.recording import Annotations
 from ecgfed_core.testing.samples import sample_recording
-from ecgfed_plugins.commands.inspect import inspect, traces
+from ecgfed_plugins import inspect
+from ecgfed_plugins.commands.inspect import traces
 from tests.browser import browsing
 
 LONG = sample_recording(seconds=55)
@@ -121,6 +122,7 @@ def test_a_one_sample_spike_survives_zooming_out(save):
     inspect("spike.csv", "out")
     with browsing("out/index.html", width=390) as (page, _):
         span(page)
+        expect(page.locator("#verdict")).to_contain_text("no run could start")
         page.uncheck("#filtered")
         for _ in range(5):
             page.keyboard.press("-")

@@ -16,7 +16,8 @@ async function openRecord(row, start = 0, span = 0) {
   [chosen, record, lastVisited] = [row, null, -1];
   byId("viewer").hidden = false;
   byId("name").textContent = row.record;
-  byId("verdict").replaceChildren(...(row.notes.length ? remarkElements(row) : ["No faults found"]));
+  const clean = document.querySelector(".problem") ? "No faults in the signal, but no run could start" : "No faults found";
+  byId("verdict").replaceChildren(...(row.notes.length ? remarkElements(row) : [clean]));
   // The last record's trace must not stay under this one's name, even while that loads.
   [paper, overview].forEach(penFor);
   bookmark(start, span);

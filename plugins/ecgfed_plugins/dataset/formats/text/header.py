@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from ecgfed_core import UnusableRecordError
-from ecgfed_plugins.dataset.formats.channels import is_lead, split_label
+from ecgfed_plugins.dataset.formats.channels import is_lead, split_label, split_labels
 from ecgfed_plugins.dataset.formats.text.cells import is_number
 from ecgfed_plugins.dataset.formats.units import SECONDS, scale_of
 
@@ -44,7 +44,7 @@ def find_header(above: list[list[str]], used: int, width: int, aligned: bool) ->
         return None
     below = next((above[later] for later in filled if later > line and _holds_units(above[later])), [])
     width = max(width, len(row))
-    labels = zip(map(split_label, _padded(row, width)), _padded(below, width), strict=False)
+    labels = zip(split_labels(_padded(row, width)), _padded(below, width), strict=False)
     return Header(line, [(name, unit or under.strip("()[]-")) for (name, unit), under in labels])
 
 
