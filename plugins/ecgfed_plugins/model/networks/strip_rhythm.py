@@ -16,7 +16,7 @@ def rhythm_measures(peaks: Peaks, likeness: Likeness) -> tuple[Tensor, Tensor]:
     """(batch, STRIP_MEASURES) and (batch, slots, BEAT_MEASURES)."""
     timed = peaks.found * shifted(peaks.found, 1)
     seconds = (peaks.times - shifted(peaks.times, 1)) / RATE
-    intervals = (seconds.clamp(0.15, 3) / TYPICAL_RR).log() * timed
+    intervals = (seconds.clamp(0.15, 3.0) / TYPICAL_RR).log() * timed
     usual = median(intervals, timed)
     heart_rate = 60 / TYPICAL_RR / usual.exp()
     lateness = (intervals - usual) * timed
