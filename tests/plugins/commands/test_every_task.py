@@ -72,7 +72,7 @@ def predicted(cli, *arguments):
 @pytest.mark.parametrize("name", RUNS)
 def test_predict_and_evaluate_repeat_the_runs_own_test(cli, run_of, manifest, name):
     result, (columns, values) = run_of(name), VALUES[name]
-    tested = Predictions.joined([*map(Predictions.load, result.folder.glob("sites/*/predictions.*"))])
+    tested = Predictions.joined([*map(Predictions.load, result.folder.glob("sites/*/test.safetensors"))])
     names = np.array(load_cohort(result.config, Observer()).record_names)[tested.records]
     rows = predicted(cli, result.folder, manifest)
     assert len(rows) == RECORDS and len(names) > 15 and rows.reason.isna().all()
@@ -168,7 +168,8 @@ def test_a_record_that_lacks_a_lead_says_so(cli, run_of, strangers, save_wfdb):
 @pytest.mark.parametrize("name", ["multilabel", "regression", "outside"])
 def test_the_exported_model_and_its_metadata_give_predicts_answers(cli, run_of, manifest, name):
     result = run_of(name)
-    assert cli("export", result.folder, "--out", "model.onnx")[0] == 0
+    code, output = cli("export", result.folder, "--out", "model.onnx")
+    assert code == 0, output
     session = onnxruntime.InferenceSession("model.onnx")
     described, cohort = session.get_modelmeta().custom_metadata_map, load_cohort(result.config, Observer())
     names, rows = list(json.loads(described["inputs"])), predicted(cli, result.folder, manifest)
@@ -207,7 +208,9 @@ def test_inspect_keeps_the_records_that_a_run_with_fields_keeps(run_of, manifest
             shutil.copy(file, ".")
     listed.assign(age=listed.age.mask(listed.index == 4)).to_csv("list.csv", index=False)
     rows = inspect("list.csv", "out", observer=listener)
-    assert [row.label for row in rows] == listed.labels.fillna("").tolist()
+    assert [row.label for row in rows] == [
+        ";".join(sorted(own.split(";"))) for own in listed.labels.fillna("")
+    ]
     assert all(row.beats > 4 and not row.notes for row in rows)
     assert 'task = "multilabel"' in listener.notes[0] and "could not start" not in " ".join(listener.notes)
     for overrides in ({"task": "regression"}, {"model": RUNS["multilabel"]["model"]}):

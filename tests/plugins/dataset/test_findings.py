@@ -59,7 +59,8 @@ def test_ptbxl_takes_every_record_with_its_findings_and_fields(ptbxl):
 
 def test_a_single_label_run_is_as_stored_unless_its_model_takes_a_field(ptbxl):
     def settled(*inputs):
-        return Ptbxl(path=ptbxl).settled(SimpleNamespace(model=SimpleNamespace(inputs=lambda: inputs)))
+        model, task = SimpleNamespace(inputs=lambda: inputs), SimpleNamespace(targets="class")
+        return Ptbxl(path=ptbxl).settled(SimpleNamespace(model=model, task=task))
 
     plain, aged = settled("signal", "rr"), settled("signal", "age")
     assert list(plain.table()) == ["name", "path", "mirror", "diagnoses", "rate"]

@@ -141,7 +141,7 @@ def test_a_manifest_as_a_spreadsheet_saves_it(tmp_path, name, given):
         ("path,patient,label\na.csv,1,RBBB, complete", "line 2 has more cells"),
         (
             "path,patient,label\na.csv,1,A\n./a.csv,1,B",
-            r"line 3 lists \./a\.csv again, as 'B' after 'A'.* exactly one",
+            r"line 3 lists \./a\.csv again, as 'B' after 'A'.*multilabel",
         ),
         ("path,patient,label\na.csv,1,A\n./a.csv,2,A", r"line 3 lists \./a\.csv again, with other values"),
         ("path,patient,label,site\na.csv,1,A,x\nb.csv,1,B,y", "line 3 has patient '1' at 'y'"),

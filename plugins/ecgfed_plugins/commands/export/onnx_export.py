@@ -48,9 +48,10 @@ def export_onnx(model: TrainedModel, out: Path) -> float:
                 dynamic_shapes=([{0: batch}] * len(names),),
                 verbose=False,
             )
-    except torch.onnx.OnnxExporterError:
+    except torch.onnx.OnnxExporterError as error:
         raise EcgfedError(
-            f"PyTorch cannot export {model.config.model.title}. Use `ecgfed predict` instead."
+            f"PyTorch cannot export {model.config.model.title}: {_first_cause(error)}. "
+            "Use `ecgfed predict` instead."
         ) from None
     assert program is not None
     proto: Any = program.model_proto
@@ -106,6 +107,13 @@ def describe(model: TrainedModel) -> dict[str, Any]:
         "preprocessing": shape.model_dump(exclude={"classes"}) | steps,
         "simulated_data": config.dataset.is_simulated(),
     }
+
+
+def _first_cause(error: BaseException) -> str:
+    """The exporter wraps the one line that names the operation in pages of advice."""
+    while error.__cause__:
+        error = error.__cause__
+    return str(error).strip().partition("\n")[0][:200].rstrip(". ") or type(error).__name__
 
 
 def _output_name(model: TrainedModel) -> str:
