@@ -50,6 +50,23 @@ def write_hospitals(folder: Path, sites: Sequence[str], patients: int) -> Path:
     return folder / "manifest.csv"
 
 
+def write_findings(folder: Path, sites: Sequence[str], without_sb: str = "") -> Path:
+    """Manifests of `write_hospitals`' files with several labels, age and sex: SITE.csv, and one of all.
+
+    Only RBBB is in the signals. The label SB and the fields follow from each patient's number.
+    """
+    header, rows = ("path", "patient", "labels", "site", "age", "sex"), []
+    for site in sites:
+        for number, path in enumerate(sorted(folder.glob(f"{site}/*/*/resting.csv"))):
+            found = {"RBBB": path.parts[-3] == "RBBB", "SB": number % 3 == 0 and site != without_sb}
+            labels, fields = ";".join(filter(found.get, found)), (30 + number, "FM"[number % 2])
+            rows.append((path.relative_to(folder), path.parent.name, labels, site, *fields))
+    for name in (*sites, "findings"):
+        with (folder / f"{name}.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([header, *(row for row in rows if name in (row[3], "findings"))])
+    return folder / "findings.csv"
+
+
 @dataclass
 class Party:
     """`prefix` is a command to run it under, such as one that enters a network namespace."""

@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from ecgfed_core import Catalog, EcgfedError, RunConfig, RunFile, check_installed
+from ecgfed_plugins.commands.deploy.networks import ApprovedNetworks
 from ecgfed_plugins.commands.deploy.policy import POLICY, Policy
 from ecgfed_plugins.commands.deploy.protocol import (
     OLDER_KEYS,
@@ -21,12 +23,14 @@ def refuse_for(reasons: Iterable[str]) -> None:
         raise RefusalError(" And ".join(listed))
 
 
-def admit(invitation: Invitation, policy: Policy, catalog: Catalog) -> RunConfig:
+def admit(invitation: Invitation, policy: Policy, networks: ApprovedNetworks, catalog: Catalog) -> RunConfig:
     """Names are checked before any plugin sees an option, and nothing here touches a file."""
     table = json.loads(invitation.run)
     refuse_for(_beyond_the_servers_say(table))
     fixed = IMPLIED | {"partitioner": "by_site", "runtime": "local"}
     run_file = RunFile.of(fixed, "the run", catalog).under(table)
+    model = networks.in_place_of(run_file.table["model"])
+    run_file = replace(run_file, table=run_file.table | {"model": model})
     refuse_for(_unwelcome_plugins(run_file, policy))
     config = run_file.validate()
     refuse_for([*unsafe(config), *policy.objections(config), *_missing_extras(config)])
@@ -57,6 +61,8 @@ def _unwelcome_plugins(run_file: RunFile, policy: Policy) -> Iterator[str]:
             yield f"the run names no {point}."
         specs = run_file.table[point]
         for name in (spec["name"] for spec in (specs if isinstance(specs, list) else [specs])):
+            if point == "model" and name in run_file.catalog.networks:
+                continue  # The catalog holds only those that the policy approves.
             if name not in run_file.catalog.plugins[point]:
                 yield f"it has no {point} '{name}' installed. Install it there, or choose another."
             elif name not in (allowed := policy.allowed(point)):

@@ -12,11 +12,13 @@ from ecgfed_core import (
     FORMAT,
     EcgfedError,
     Link,
+    OwnModel,
     RunConfig,
     check_format,
     did_you_mean,
     exchange,
     initial_network,
+    read_toml,
     write_json,
 )
 from ecgfed_core.contracts import PLAINTEXT_UPDATES, SERVER, Codec, Fleet, Job, Options
@@ -49,6 +51,11 @@ def gather_sites(job: Job, kit: Kit, terms: Terms) -> Iterator[Fleet]:
                 f"runtime.sites: this run began with {', '.join(sites)}. "
                 "To go on without one, lower runtime.timeout or runtime.quorum."
             )
+        if isinstance(job.config.model, OwnModel) and _began_with_other_code(job, job.config.model):
+            raise EcgfedError(
+                f"{job.config.model.network.name} has changed since the sites began this run with it. "
+                "Restore it, or choose another --out."
+            )
     else:
         sites = _invited(job, kit, terms)
         # A site is charged when it first answers, so whatever can fail here must fail before that.
@@ -69,6 +76,10 @@ def gather_sites(job: Job, kit: Kit, terms: Terms) -> Iterator[Fleet]:
         yield replace(fleet, away=partial(_away, grid, fleet.nodes, quorum))
         farewells = dict.fromkeys(fleet.nodes, protocol.Farewell())
         exchange(replace(fleet, timeout=FAREWELL_SECONDS), link, protocol.LEAVE, 0, farewells, Consent)
+
+
+def _began_with_other_code(job: Job, model: OwnModel) -> bool:
+    return bool(read_toml(job.folder.config)["model"].get("sha256") != model.sha256)
 
 
 def _invited(job: Job, kit: Kit, terms: Terms) -> list[str]:
@@ -116,6 +127,8 @@ def _away(grid: NetworkGrid, nodes: Mapping[str, int], quorum: int) -> list[str]
 def _admit(job: Job, fleet: Fleet, link: Link) -> Fleet:
     """The fleet of those that consent, each holding the keys of this run."""
     job.observer.note(_purpose(job.config))
+    if isinstance(model := job.config.model, OwnModel):
+        job.observer.note(f"Each site must have approved {model.name}, with sha256 {model.sha256}.")
     invitation = protocol.Invitation.to(job.config, list(fleet.nodes))
     consents = _ask(fleet, link, protocol.INVITE, dict.fromkeys(fleet.nodes, invitation), Consent)
     for site in fleet.nodes:

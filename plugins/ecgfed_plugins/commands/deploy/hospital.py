@@ -15,6 +15,7 @@ from ecgfed_core import (
     Catalog,
     EcgfedError,
     RefusedMessageError,
+    Result,
     RunConfig,
     RunFolder,
     build_network,
@@ -30,12 +31,13 @@ from ecgfed_plugins.commands.deploy import protocol
 from ecgfed_plugins.commands.deploy.admission import admit, other_versions, refuse_for
 from ecgfed_plugins.commands.deploy.ledger import LEDGER, Ledger, People
 from ecgfed_plugins.commands.deploy.log import Log
+from ecgfed_plugins.commands.deploy.networks import ApprovedNetworks
 from ecgfed_plugins.commands.deploy.own_data import OwnData
 from ecgfed_plugins.commands.deploy.policy import POLICY, Policy
 from ecgfed_plugins.commands.deploy.protocol import Consent, Invitation, RefusalError
-from ecgfed_plugins.commands.deploy.site_cohort import cohort_for
+from ecgfed_plugins.commands.deploy.site_cohort import cohort_for, without_contradictions
 from ecgfed_plugins.commands.deploy.site_run import SiteRun
-from ecgfed_plugins.commands.deploy.suitability import Suitability
+from ecgfed_plugins.commands.deploy.suitability import Demands, Suitability
 from ecgfed_plugins.shared.keys.kit import Kit
 from ecgfed_plugins.shared.keys.roster import read_document
 
@@ -50,6 +52,7 @@ class Hospital:
         self._runs, self._ledger_path = kit.folder / RUNS, kit.folder / LEDGER
         self._policy = policy = read_document(Policy, kit.folder / POLICY)
         policy.check_installed(catalog, kit.folder / POLICY)
+        self._networks = ApprovedNetworks.load(policy.networks, kit.folder, catalog)
         self._ledger = Ledger.load(self._ledger_path) if self._ledger_path.exists() else Ledger()
         for folder in map(RunFolder, self._runs.glob("*")):
             if folder.config.exists() and not self._ledger.holds(folder.run_id):
@@ -61,12 +64,16 @@ class Hospital:
             f"The federation is {', '.join(kit.roster.sites)}, with fingerprint {kit.roster.fingerprint}."
         )
         log.note(f"The policy insists on {', '.join(policy.insist_on) or 'nothing'}.")
+        if policy.networks:
+            log.note(f"Runs may use the approved networks {', '.join(policy.networks)}.")
         log.note(self._ledger.describe(policy.budget))
         self._link = lru_cache(1)(kit.link)
         self._site_run: SiteRun | None = None
-        self.finished: RunFolder | None = None
+        self.finished: Result | None = None
         # Why the data cannot serve a private run. Only a restart clears it, so no server can probe.
         self.stopped: str | None = None
+        # Those of the first private invitation. They too last until a restart, since invitations are free.
+        self._demands_met: Demands | None = None
 
     def answer(self, run_id: str, message: Message) -> Message:
         """Whatever goes wrong, only a refusal's words or a fixed phrase go back."""
@@ -154,12 +161,13 @@ class Hospital:
 
     def _open(self, run_id: str, invitation: Invitation) -> SiteRun:
         """What needs no data is judged first. In a private run, only that is explained to the server."""
-        asked = admit(invitation, self._policy, self._catalog)
+        asked = admit(invitation, self._policy, self._networks, self._catalog)
         if asked.rules_out(PLAINTEXT_UPDATES):
             self._check_known(invitation.sites, self._kit.roster.sites)
         refuse_for(self._data.hardware_objections(asked))
         if not self._ledger.holds(run_id):
             self._with_room_for(asked)
+            self._check_asks_nothing_new(asked)
         try:
             return self._open_data(run_id, invitation, asked)
         except Exception as error:
@@ -171,6 +179,17 @@ class Hospital:
             self._log.note(f"Stopped, and the server is not told why. {self.stopped}")
             raise RefusalError(STOPPED) from None
 
+    def _check_asks_nothing_new(self, asked: RunConfig) -> None:
+        if not asked.privacy.promise() or self._data.labels.waives("*"):
+            return
+        demands = Demands.of(asked)
+        self._demands_met = self._demands_met or demands
+        if not demands.follow_from(self._demands_met):
+            raise RefusalError(
+                "it has already answered a private invitation, and this one has another task, drops a class, "
+                "or adds a lead or field. Ask its operator to start it again."
+            )
+
     def _with_room_for(self, config: RunConfig) -> Ledger:
         promise, budget = config.privacy.promise(), self._policy.budget
         ledger = self._ledger.making_room(promise, budget)
@@ -181,7 +200,7 @@ class Hospital:
         policy, kit, private = self._policy, self._kit, bool(asked.privacy.promise())
         config, begun = self._data.applied_to(asked), self._ledger.holds(run_id)
         contents = self._data.contents(config.dataset)
-        suitability = Suitability(asked.shape, config, contents, self._data.labels)
+        suitability = Suitability(asked.shape, config, contents, self._data.labels, policy.fewest_patients)
         # Once a run has begun, its split says whether the data is still the same.
         if not begun and (mismatches := list(suitability.mismatches())):
             advice = " ".join(mismatch.logged for mismatch in mismatches)
@@ -196,6 +215,8 @@ class Hospital:
         holding = self._ledger.split(
             people, config, invitation.sites.index(kit.party), policy.fewest_patients
         )
+        if private:
+            cohort, holding = without_contradictions(cohort, holding, self._log)
         if not self._ledger.began_with(run_id, roles := people.roles(holding)):
             raise EcgfedError(
                 "The data or its options changed since the run began. Restore them, and restart."
@@ -285,4 +306,4 @@ class Hospital:
             self._commit(self._ledger.settling([site_run.run_id]))
             self._catalog.run_finished(Job(site_run.config, site_run.folder, self._log))
             self._log.note(f"Run {site_run.run_id} is finished: {site_run.folder.path}")
-            self.finished = site_run.folder
+            self.finished = Result(site_run.folder.path, site_run.config, site_run.folder.read_metrics())

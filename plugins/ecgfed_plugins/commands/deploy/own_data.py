@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from ecgfed_core import (
@@ -23,10 +24,12 @@ from ecgfed_core import (
 )
 from ecgfed_core.contracts import STANDARD_LEADS, Dataset, Source, lead_name, pick_leads
 from ecgfed_plugins.commands.deploy.policy import POLICY, Labels, Policy
+from ecgfed_plugins.shared.labels import label_problems
 
 HARDWARE = ("train.device", "train.threads", "train.precision")
 # The key under which the command line's `Labels` come among a site's overrides.
 LABELS = "labels"
+PAIRS_NAMED = 4
 NO_PATIENTS = (
     "The data does not say whose each record is, so this site cannot promise an epsilon per patient. For "
     "private runs, name the patients (in a manifest, or as CLASS/PATIENT/FILE), or add "
@@ -40,6 +43,7 @@ class Record(NamedTuple):
 
     patient: str
     signature: str
+    is_flat: bool
     labels: Counter[str]
     leads: frozenset[str]
     fields: frozenset[str]
@@ -67,6 +71,20 @@ class Contents(NamedTuple):
     def fields(self) -> list[str]:
         return sorted({name for record in self.records.values() for name in record.fields})
 
+    def patients_with(self, label: str) -> int:
+        return len({record.patient for record in self.records.values() if label in record.labels})
+
+    def contradictions(self, labels: Labels) -> Iterator[str]:
+        """Pairs of records with one signal and two labels."""
+        mapped = {own.casefold(): name.casefold() for own, name in labels.map.items()}
+        first_with = dict[str, tuple[str, set[str]]]()
+        for name, record in self.records.items():
+            if record.labels and not record.is_flat:
+                own = {mapped.get(label, label) for label in map(str.casefold, record.labels)}
+                twin, twins = first_with.setdefault(record.signature, (name, own))
+                if own != twins:
+                    yield f"{twin} and {name}"
+
     def signatures(self, names: Sequence[str]) -> list[str]:
         return [self.records[name].signature for name in names]
 
@@ -93,7 +111,7 @@ class OwnData:
             raise refusal("--set", problems or ["labels: use --map LABEL=CLASS or --waive LABEL."])
 
         own = cls(data, settings, policy.labels.updated(typed), catalog)
-        contents = own._for_any_task(policy.fewest_patients, observer)
+        contents = own._for_any_task(policy, observer)
         for line in summarise_notes(contents.notes):
             observer.note(line)
         if contents.patients < policy.fewest_patients:
@@ -138,23 +156,50 @@ class OwnData:
     def _read_for(self, task: Mapping[str, Any]) -> RunConfig:
         return RunFile.of({"task": task}, "--set", self.catalog).changed(self.data, self.settings).assemble()
 
-    def _for_any_task(self, fewest: int, observer: Observer) -> Contents:
-        """No run is known yet, so the data need only suit some task. If none, the default task says why."""
-        faults = list[Contents | EcgfedError]()
-        for task in self.catalog.plugins["task"]:
+    def _for_any_task(self, policy: Policy, observer: Observer) -> Contents:
+        """No run is known yet, so the data need only suit some allowed task. If none, the first says why."""
+        tasks = [task for task in self.catalog.plugins["task"] if task in policy.allowed("task")]
+        readings, faults = list[tuple[RunConfig, Contents]](), dict[str, EcgfedError]()
+        for task in tasks:
             try:
-                contents = self.contents(self._read_for({"name": task}).dataset, observer)
+                config = self._read_for({"name": task})
+                config.dataset.classes()  # A manifest that does not suit the task shows here.
+                if config.task.if_twins_differ or not any(_suits(*own, policy) for own in readings):
+                    readings.append((config, self.contents(config.dataset, observer)))
             except EcgfedError as error:
-                faults.append(error)
-                continue
-            if contents.patients >= fewest and (contents.labels or contents.fields or not faults):
-                return contents
-            faults.append(contents)
+                faults[task] = error
         # Labels or fields that some task can read show what the data is meant for.
-        meant = (own for own in faults if isinstance(own, Contents) and (own.labels or own.fields))
-        if isinstance(fault := next(meant, faults[0]), EcgfedError):
-            raise fault
-        return fault
+        meant = [reading for reading in readings if reading[1].labels or reading[1].fields]
+        if not meant and tasks[0] in faults:
+            raise faults[tasks[0]]
+        for reading in readings:
+            self._check_no_contradictions(*reading)
+        for task, fault in faults.items():
+            observer.note(f"The data cannot serve a {task} run. {fault}")
+        return next((reading for reading in meant if _suits(*reading, policy)), (meant or readings)[0])[1]
+
+    def _check_no_contradictions(self, config: RunConfig, contents: Contents) -> None:
+        """Now, since at a private invitation a refusal would tell the server of them."""
+        if not config.task.if_twins_differ or config.dataset.unit() != "record":
+            return
+        if pairs := list(contents.contradictions(self.labels)):
+            more = f"; and {len(pairs) - PAIRS_NAMED:,} more pairs" if pairs[PAIRS_NAMED:] else ""
+            raise EcgfedError(
+                f"{self.data}: the same signal has two labels: {'; '.join(pairs[:PAIRS_NAMED])}{more}. "
+                f'Give each record one label or, if records have several, take "{config.task.name}" out of '
+                f"`task` under [allow] in {POLICY}."
+            )
+
+
+def _suits(config: RunConfig, contents: Contents, policy: Policy) -> bool:
+    """Whether it is read as its owner means it, so that no other task need read it all again."""
+    return (
+        contents.patients >= policy.fewest_patients
+        and bool(contents.labels or contents.fields)
+        and not any(label_problems(contents.labels, config))
+        # Where a record can have several labels, it can also have none.
+        and not (config.task.targets == "class" and any(note.reason == "no label" for note in contents.notes))
+    )
 
 
 def _describe(contents: Contents, policy: Policy) -> Iterable[str]:
@@ -188,4 +233,5 @@ def _read(dataset: Dataset, source: Source) -> Record | RecordNote:
             pick_leads(recording, [lead])
             leads.add(lead)
     fields = frozenset(name.casefold() for name, text in recording.fields.items() if text.strip())
-    return Record(source.patient, signature(recording.signal), labels, frozenset(leads), fields)
+    is_flat = not (np.diff(recording.signal) > 0).any()
+    return Record(source.patient, signature(recording.signal), is_flat, labels, frozenset(leads), fields)

@@ -1,7 +1,8 @@
 """`policy.toml`: which runs a site takes part in."""
 
 import json
-from collections.abc import Collection, Iterator
+import shlex
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from pydantic import Field, field_validator
@@ -42,6 +43,10 @@ delta = {policy.budget.delta}
 map = {{}}
 waive = []
 
+# Networks in files of this site's that a run may use, each with the hash of its code. They run with
+# this site's rights, so read them first. For example: "my_nets.py:Net" = "HASH"
+[networks]
+
 # The installed plugins that a run may use.
 [allow]
 {allow}
@@ -73,6 +78,11 @@ class Labels(Options):
         return Labels(map=self.map | other.map, waive=self.waive + other.waive)
 
 
+def map_options(pairs: Mapping[str, str]) -> str:
+    """As the operator would type them."""
+    return shlex.join(word for own, name in pairs.items() for word in ("--map", f"{own}={name}"))
+
+
 class Policy(Document):
     insist_on: list[str] = Field(["rsa4096"])
     fewest_patients: int = Field(5, ge=1)
@@ -80,6 +90,7 @@ class Policy(Document):
     fields: list[str] = Field([])
     budget: Budget = Budget()
     labels: Labels = Labels()
+    networks: dict[str, str] = Field({})
     allow: dict[str, list[str]]
 
     @field_validator("allow")
@@ -99,6 +110,9 @@ class Policy(Document):
         known = [name for point in SITE_POINTS for name in catalog.plugins[point]]
         for name in (name for name in self.insist_on if name not in known):
             raise EcgfedError(f"{path}: insist_on: no plugin is called '{name}'. {did_you_mean(name, known)}")
+        if not catalog.plugins["task"].keys() & self.allowed("task"):
+            hint = did_you_mean("".join(self.allowed("task")[:1]), catalog.plugins["task"])
+            raise EcgfedError(f"{path}: allow.task names no task that is installed. {hint}")
 
     def objections(self, config: RunConfig) -> Iterator[str]:
         used = {plugin.name for plugin in config.plugins}

@@ -37,6 +37,8 @@ class Invitation(Options):
         table = {key: value for key, value in config.table().items() if key in SENT_KEYS}
         # What a site's labels count as is its operator's to say.
         table["task"] = {key: value for key, value in config.task.table().items() if key != "label_map"}
+        # Without the server's folders: a site finds the user's own network by its hash.
+        table["model"] |= {"name": config.model.name}
         modules = [type(plugin).__module__ for plugin in config.plugins if plugin.hook_point in SITE_POINTS]
         return cls(versions=plugin_packages(modules), run=json.dumps(table, sort_keys=True), sites=sites)
 

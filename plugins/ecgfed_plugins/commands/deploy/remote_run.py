@@ -4,8 +4,9 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, get_args
 
-from ecgfed_core import Catalog, EcgfedError, RunConfig, RunFile, RunSpec
+from ecgfed_core import Catalog, EcgfedError, NetworkFile, OwnModel, RunConfig, RunFile, RunSpec
 from ecgfed_core.contracts import STANDARD_LEADS, Unit
+from ecgfed_plugins.commands.deploy.policy import map_options
 from ecgfed_plugins.commands.deploy.rules import learns_labels
 from ecgfed_plugins.dataset.aami import CLASSES
 
@@ -24,11 +25,11 @@ def deployed_config(spec: RunSpec, overrides: Mapping[str, Any], kit: Path, cata
         raise EcgfedError(f'{run_file.origin}: dataset.{PER} is what the sites label: "beat" or "record".')
     written = run_file.assemble()
     _check_chooses_no_records(run_file, written)
+    _check_can_be_sent(run_file, written)
     if written.runtime.name != "network":
         raise EcgfedError("`ecgfed server` trains over the network. To simulate, use `ecgfed run`.")
     remote = _description(run_file, written) | ({PER: per} if per else {})
-    # The classes are mapped by now, and only a site may map its own labels.
-    return run_file.replacing(partitioner={"name": "by_site"}, dataset=remote, label_map=None).validate()
+    return run_file.replacing(partitioner={"name": "by_site"}, dataset=remote).validate()
 
 
 def _check_chooses_no_records(run_file: RunFile, config: RunConfig) -> None:
@@ -48,6 +49,19 @@ def _check_chooses_no_records(run_file: RunFile, config: RunConfig) -> None:
                     f"{run_file.origin}: dataset.{key} chooses records, which only a site may do. Remove it; "
                     f"a site can give `--set dataset.{key}=...` itself."
                 )
+
+
+def _check_can_be_sent(run_file: RunFile, config: RunConfig) -> None:
+    if mapped := getattr(config.task, "label_map", None):
+        raise EcgfedError(
+            f"{run_file.origin}: label_map says what a site's labels count as, which only that site may do. "
+            f"Remove it, and start each such site with `{map_options(mapped)}`."
+        )
+    if isinstance(model := config.model, OwnModel) and not isinstance(model.network.source, NetworkFile):
+        raise EcgfedError(
+            f"{run_file.origin}: the server sends no code, so each site needs a file to approve. "
+            f'Save the network in one, and set model = "my_nets.py:{model.name.rpartition(":")[2]}".'
+        )
 
 
 def _description(run_file: RunFile, config: RunConfig) -> dict[str, Any]:

@@ -20,4 +20,4 @@ def server(
 
     with stopping("To continue, repeat the command."):
         result = run_server(kit, spec, overrides=parse_overrides(overrides or []), out=out, resume=resume)
-    print_result(result.metrics, result.folder)
+    print_result(result)

@@ -37,8 +37,8 @@ def run_site(
     overrides: Mapping[str, Any] | None = None,
     stay: bool = False,
     proxy: str | None = None,
-) -> RunFolder:
-    """Take part until a run has finished, and return the site's folder of it. With `stay`, never return."""
+) -> Result:
+    """Take part until a run has finished, and return the site's result of it. With `stay`, never return."""
     own = Kit.open(kit, of_server=False)
     with own.in_use(), _logging(kit) as log:
         from ecgfed_plugins.commands.deploy.hospital import Hospital

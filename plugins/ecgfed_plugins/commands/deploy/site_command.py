@@ -54,5 +54,5 @@ def site(
         labels[label] = name
     typed = {"labels": {"map": labels, "waive": waive or []}} | parse_overrides(overrides or [])
     with stopping("To rejoin, repeat the command."):
-        folder = run_site(kit, data, overrides=typed, stay=stay, proxy=proxy)
-    print_result(folder.read_metrics(), folder.path)
+        result = run_site(kit, data, overrides=typed, stay=stay, proxy=proxy)
+    print_result(result)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ecgfed_core import Cohort, RunConfig
 from ecgfed_core.contracts import Shape
 from ecgfed_plugins.commands.deploy.own_data import NO_PATIENTS, Contents
-from ecgfed_plugins.commands.deploy.policy import Labels
+from ecgfed_plugins.commands.deploy.policy import Labels, map_options
 from ecgfed_plugins.commands.deploy.rules import fields_used, learns_labels
 
 
@@ -22,6 +22,34 @@ class Mismatch(NamedTuple):
     logged: str
 
 
+class Demands(NamedTuple):
+    """All of a run that decides whether a site's data suits it. Consent tells the server that it does."""
+
+    targets: str
+    unit: str
+    classes: frozenset[str]
+    leads: frozenset[str]
+    fields: frozenset[str]
+
+    @classmethod
+    def of(cls, config: RunConfig) -> Demands:
+        shape = config.shape
+        classes, fields = (
+            frozenset(map(str.casefold, names))
+            for names in (shape.classes if learns_labels(config) else (), fields_used(config))
+        )
+        return cls(config.task.targets, shape.unit, classes, frozenset(shape.leads), fields)
+
+    def follow_from(self, met: Demands) -> bool:
+        """Whether data that met those demands must meet these, so that consent tells nothing new."""
+        return (
+            (self.targets, self.unit) == (met.targets, met.unit)
+            and self.classes >= met.classes
+            and self.leads <= met.leads
+            and self.fields <= met.fields
+        )
+
+
 @dataclass(frozen=True)
 class Suitability:
     """`shape` is what the server asked for, and `config` is its run on this site's data."""
@@ -30,6 +58,7 @@ class Suitability:
     config: RunConfig
     contents: Contents
     labels: Labels
+    fewest_patients: int
 
     def mismatches(self) -> Iterator[Mismatch]:
         config, dataset = self.config, self.config.dataset
@@ -66,6 +95,12 @@ class Suitability:
 
     def advice(self, cohort: Cohort) -> Iterator[str]:
         """For the operator alone. Nothing acts on it, or one patient's label would change others' targets."""
+        if rare := self._rare:
+            yield (
+                f"The run does not name {self._listed(rare)}. So few patients must not decide whether "
+                "this site takes part, so it goes on without that, and the server is not told. "
+                f"For later runs, consider `{_mapping(rare, self.shape.classes)}`."
+            )
         if self.config.task.targets != "labels":
             return
         yield from self.config.dataset.problems(self.config)
@@ -84,6 +119,20 @@ class Suitability:
         wanted = {*map(str.casefold, self.shape.classes), *self._mapped}
         own = self.contents.labels if learns_labels(self.config) else {}
         return {name: count for name, count in own.items() if name.casefold() not in wanted}
+
+    @property
+    def _unwaived(self) -> list[str]:
+        return [name for name in self.outside if not self.labels.waives(name)]
+
+    @cached_property
+    def _rare(self) -> list[str]:
+        """In a private run, the unwaived labels that too few patients have."""
+        if not self.config.privacy.promise():
+            return []
+        return [name for name in self._unwaived if self.contents.patients_with(name) < self.fewest_patients]
+
+    def _listed(self, names: Iterable[str]) -> str:
+        return ", ".join(f"{name} ({self.outside[name]:,} {self.shape.unit}s)" for name in names)
 
     @property
     def _mapped(self) -> dict[str, str]:
@@ -119,8 +168,8 @@ class Suitability:
 
     def _unsettled_labels(self) -> Iterator[Mismatch]:
         shape = self.shape
-        if unsettled := {name: count for name, count in self.outside.items() if not self.labels.waives(name)}:
-            held = ", ".join(f"{name} ({count:,} {shape.unit}s)" for name, count in unsettled.items())
+        if unsettled := [name for name in self._unwaived if name not in self._rare]:
+            held = self._listed(unsettled)
             yield Mismatch(
                 f"it has {len(unsettled)} label(s) that the run does not name. Name them in `classes`, "
                 "or have its operator map or waive them, as its log says.",
@@ -134,8 +183,7 @@ def _mapping(names: Iterable[str], classes: Sequence[str]) -> str:
     """A class is suggested only where one is spelt much like the label."""
     spelt = {name.casefold(): name for name in classes}
     near = {name: get_close_matches(name.casefold(), spelt, 1, cutoff=0.8) for name in names}
-    pairs = (f"{name}={spelt[found[0]] if found else 'CLASS'}" for name, found in near.items())
-    return shlex.join(word for pair in pairs for word in ("--map", pair))
+    return map_options({name: spelt[found[0]] if found else "CLASS" for name, found in near.items()})
 
 
 def _waiving(names: Iterable[str]) -> str:

@@ -2,15 +2,29 @@ import shutil
 
 import pytest
 
-from benchmarks.parties import free_port, write_hospitals
+from benchmarks.parties import free_port, write_findings, write_hospitals
 from ecgfed_plugins.commands.deploy.provisioning import provision
+from ecgfed_plugins.dataset.formats import text
 from ecgfed_plugins.shared.keys.rsa_envelope import PRIVATE_KEY, new_private_key
+
+
+@pytest.fixture(autouse=True)
+def _shapes_found_once(monkeypatch, known={}):  # noqa: B006
+    """Sites here start again and again on the same text files, whose shape is slow to find."""
+
+    def remembered(path, find=text.find_shape):
+        if (content := hash(path.read_bytes())) not in known:
+            known[content] = find(path)
+        return known[content]
+
+    monkeypatch.setattr(text, "find_shape", remembered)
 
 
 @pytest.fixture(scope="session")
 def exports(tmp_path_factory):
     folder = tmp_path_factory.mktemp("exports")
     write_hospitals(folder, "abc", 50)
+    write_findings(folder, "ab", without_sb="b")
     return folder
 
 

@@ -91,6 +91,7 @@ def test_a_wrong_or_unsafe_kit_is_named(cli, kits):
         ("dataset={name='mitdb', records=['100']}", "dataset.records chooses records"),
         ("dataset={name='folder', path='absent'}", "must say what it holds"),
         ("dataset.per=patient", '"beat" or "record"'),
+        ("label_map={CRBBB='V'}", "start each such site with `--map CRBBB=V`"),
         ("runtime=local", "use `ecgfed run`"),
         ("runtime.listen=localhost", "not HOST:PORT"),
         ("runtime.quorum=5", "there are 4 sites"),

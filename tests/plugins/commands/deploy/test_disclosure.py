@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 from benchmarks.parties import CLASSES
+from ecgfed_core import Catalog, EcgfedError
 from ecgfed_core.federation.messages import Hello, Introduction, Report
 from ecgfed_plugins.commands.deploy import protocol
 from ecgfed_plugins.commands.deploy.protocol import Consent
 from ecgfed_plugins.privacy.clipping import Clipper
 from ecgfed_plugins.privacy.dp_sgd import DpSgd
-from tests.plugins.commands.deploy.visit import DP, Visit
+from tests.plugins.commands.deploy.visit import DP, MULTILABEL, REGRESSION, Visit
 
 RUN = {"privacy": DP, "dataset.labels": [*CLASSES, "Brugada"], "split.validation": 0.2, "train.batch_size": 8}
 
@@ -23,9 +24,10 @@ def visit(kits, exports, tmp_path, monkeypatch):
 
     def fixed_counts(guard):
         release(guard)
-        guard.state.update(size=20, class_counts=[9.0, 8.0, 7.0])
+        guard.state.update(size=20, class_counts=[7.0] * len(guard.state["class_counts"]))
 
     monkeypatch.setattr(DpSgd, "_release_counts", fixed_counts)
+    monkeypatch.setattr(Catalog, "run_finished", lambda catalog, job: None)
     # What is not finite stays so.
     monkeypatch.setattr(Clipper, "set_gradients", lambda clipper, total: step(clipper, total * 0 + 1))
     for patient in sorted((exports / "a").glob("*/*"), key=lambda path: path.name)[:16]:
@@ -35,11 +37,12 @@ def visit(kits, exports, tmp_path, monkeypatch):
     return visit
 
 
-def transcript(visit, run=RUN, waive=()):
+def transcript(visit, run=RUN, waive=(), after_start=lambda: None):
     """Of the first run of the site's life, and of the invitation that follows it."""
     (visit.kits / "a" / "ledger.json").unlink(missing_ok=True)
     shutil.rmtree(visit.kits / "a" / "runs", ignore_errors=True)
     visit.restart({"labels": {"waive": list(waive)}})
+    after_start()
     return [
         visit.invite(run),
         visit.send("query", Hello(), Introduction),
@@ -73,7 +76,7 @@ def with_v6(patient):
 
 
 def test_changing_adding_or_removing_a_training_patient_changes_nothing_else(visit):
-    expected = transcript(visit, waive="*")
+    expected = transcript(visit)
     assert isinstance(expected[2], Report) and expected[2].update and np.any(expected[3].test["confusion"])
     changes = [
         lambda patient: relabel(patient, "Brugada"),
@@ -86,7 +89,67 @@ def test_changing_adding_or_removing_a_training_patient_changes_nothing_else(vis
     patients = np.random.default_rng(0).permutation(training_patients(visit))
     for change, patient in zip(changes, patients[: len(changes)], strict=True):
         change(patient)
-        assert transcript(visit, waive="*") == expected
+        assert transcript(visit) == expected
+
+
+@pytest.mark.parametrize(
+    "task", [MULTILABEL | {"model.fields": ["age"]}, REGRESSION], ids=["labels", "number"]
+)
+def test_nor_does_a_training_patients_row_in_any_other_task(visit, task):
+    rows = {
+        patient.name: [
+            f"{patient}/resting.csv",
+            patient.name,
+            patient.parent.name.replace("Normal", ""),
+            "50",
+        ]
+        for patient in sorted(visit.data.glob("*/*"))
+    }
+
+    def of_these_rows():
+        (visit.data / "manifest.csv").write_text(
+            "\n".join(["path,patient,labels,age", *map(",".join, rows.values())])
+        )
+        return transcript(visit, RUN | task)
+
+    expected = of_these_rows()
+    assert expected[2].update and expected[3].test
+    changes = [(2, "RBBB;SB"), (2, "Unheard of"), (3, ""), (3, "500"), (0, "absent.csv")]
+    for (column, cell), patient in zip(changes, training_patients(visit)[: len(changes)], strict=True):
+        rows[patient.name][column] = cell
+    assert of_these_rows() == expected
+
+
+@pytest.mark.parametrize("task", [{}, MULTILABEL], ids=["class", "labels"])
+def test_free_invitations_cannot_search_for_a_label(visit, task):
+    def answers(waive=()):
+        visit.restart({"labels": {"waive": list(waive)}})
+        searches = (["Rare", "Other"], ["Rare"], ["Other"], ["Rare", "Other", "More"])
+        return [visit.invite(RUN | task | {"dataset.labels": [*CLASSES, *own]}) for own in searches]
+
+    first, without_rare, without_other, wider = expected = answers()
+    assert first == wider == Consent() and without_rare == without_other and "start it again" in without_rare
+    for patient in sorted(visit.data.glob("*/*"))[:2]:
+        relabel(patient, "Rare")
+    assert answers() == expected
+    same = RUN | task | {"dataset.labels": [*CLASSES, "Rare", "Other"]}
+    assert visit.invite(same | {"dataset.leads": ["V6"]}) == visit.invite(RUN | REGRESSION) == without_rare
+    assert answers("*") == [Consent()] * 4
+
+
+def test_a_signal_with_two_labels_is_refused_at_the_start_and_later_left_out_unsaid(visit):
+    expected = transcript(visit, waive="*")
+    patient = training_patients(visit)[0]
+    twin = visit.data / CLASSES[1 - CLASSES.index(patient.parent.name)] / patient.name
+    assert transcript(visit, waive="*", after_start=lambda: shutil.copytree(patient, twin)) == expected
+    assert "Left out (the same signal as a record with another label)" in visit.log
+    assert f"patient {patient.name}" not in visit.ledger["roles"]
+    with pytest.raises(
+        EcgfedError, match=f"same signal has two labels: Normal/{patient.name}/resting.csv and RBBB/"
+    ):
+        visit.restart()
+    visit.edit_policy('"single_label", ', "")
+    assert visit.invite(RUN | MULTILABEL | {"dataset.labels": CLASSES}) == expected[-1]
 
 
 def test_a_class_of_the_run_and_the_fewest_patients_need_no_waiver(visit):

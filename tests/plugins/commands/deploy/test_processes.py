@@ -21,6 +21,7 @@ from ecgfed_core.observer import Observer
 from ecgfed_core.store.finished import reopen_data
 from ecgfed_core.store.folder import RunFolder
 from ecgfed_plugins.shared.keys.kit import Kit
+from tests.plugins.commands.deploy.visit import approve, write_network
 from tests.support import train
 
 pytestmark = pytest.mark.deployment
@@ -162,6 +163,38 @@ def test_four_private_encrypted_sites_finish_without_one_which_can_come_later(ki
         (charge,) = read_json(kits / site / "ledger.json")["charges"]
         assert 0 < metrics["privacy"]["sites"][site]["epsilon"] <= charge["cost"]["epsilon"] <= 3.0
         assert (charge["cost"]["epsilon"] == 3.0) == (site != "a")  # It missed most rounds.
+
+
+def test_several_labels_and_an_own_network_reach_the_simulated_model(kits, exports, tmp_path, cli):
+    table = RUN | {"task": "multilabel", "classes": ["RBBB", "SB"], "rounds": 3, "model": "my_nets.py:Net"}
+    (run_file := tmp_path / "run.toml").write_text(tomli_w.dumps(table))
+    for name in "ab":
+        approve(kits / name, write_network(kits / name))
+    write_network(tmp_path)
+    settings = ["--out", out := tmp_path / "out", "--set", 'runtime.sites=["a", "b"]']
+    with parties(tmp_path) as start:
+        started = [
+            start("server", "server", kits / "server", run_file, *settings),
+            start("a", "site", kits / "a", "--data", exports / "a.csv"),
+            start("b", "site", kits / "b", "--data", exports / "b.csv", "--set", 'dataset.unrecorded=["SB"]'),
+        ]
+        assert all(party.wait() == 0 for party in started), [party.output for party in started]
+
+    changes = {"report": False, "runtime.workers": 1, "dataset.unrecorded": {"b": ["SB"]}}
+    simulated = train(run_file, changes, data=exports / "findings.csv", out=tmp_path / "local")
+    folders = (out, simulated.folder, site_folder(kits, "a"), site_folder(kits, "b"))
+    assert len({(folder / "model.safetensors").read_bytes() for folder in folders}) == 1
+    metrics = read_json(out / "metrics.json")
+    assert metrics["sites"] == simulated.metrics["sites"] and (folders[3] / "report.html").exists()
+    assert [own["test"]["per_class"]["SB"]["auroc"] is None for own in metrics["sites"].values()] == [
+        False,
+        True,
+    ]
+
+    with (tmp_path / "layers.py").open("a") as neighbour:
+        neighbour.write("# edited\n")
+    (out / "metrics.json").unlink()
+    assert "has changed since the sites began" in cli("server", kits / "server", run_file, *settings)[1]
 
 
 def test_ctrl_c_at_the_server_leaves_no_process_and_frees_the_port(kits, tmp_path):

@@ -1,10 +1,11 @@
 """A server that sends one site whatever it likes."""
 
 import json
+import re
 import secrets
 
 from benchmarks.parties import CLASSES, LEADS
-from ecgfed_core import Catalog, load_config
+from ecgfed_core import Catalog, NetworkFile, load_config
 from ecgfed_core.federation.link import ClearCodec
 from ecgfed_core.federation.messages import Change, Hello, Instruction, Introduction, Report
 from ecgfed_core.federation.wire import _request, from_records
@@ -21,6 +22,41 @@ RUN = {
     "model": {"name": "compact", "width": 4, "hidden": 4},
 }
 DP = {"name": "opacus", "epsilon": 3.0}
+
+# Each changes RUN to whole records. The last two suit the manifests of `write_findings`.
+STRIPS = {"task.examples": "records", "task.seconds": 6.0, "model": "strip_cnn"}
+MULTILABEL = {"task": "multilabel", "dataset.labels": ["RBBB", "SB"]} | STRIPS
+REGRESSION = {"task": "regression", "dataset.labels": []} | STRIPS
+NETWORK = {
+    "my_nets.py": """
+import torch
+from numpy import memmap
+from layers import convolution
+
+class Net(torch.nn.Module):
+    def __init__(self, shape, width=2):
+        super().__init__()
+        self.body, self.head = convolution(len(shape.leads), width), torch.nn.Linear(width + 1, shape.outputs)
+
+    def forward(self, signal, age):
+        return self.head(torch.cat([self.body(signal).amax(2), age / 100], 1))
+""",
+    "layers.py": "import torch\ndef convolution(leads, width): return torch.nn.Conv1d(leads, width, 9)\n",
+}
+
+
+def write_network(folder):
+    """Gives its hash."""
+    for name, text in NETWORK.items():
+        (folder / name).write_text(text)
+    return NetworkFile.read(folder / "my_nets.py").sha256
+
+
+def approve(kit, sha256, name="my_nets.py:Net"):
+    path = kit / "policy.toml"
+    path.write_text(
+        re.sub(r"(?m)^\[networks]\n.*\n", f'[networks]\n"{name}" = "{sha256}"\n', path.read_text())
+    )
 
 
 class Visit:
