@@ -1,3 +1,4 @@
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -30,7 +31,13 @@ def test_runs_every_cell_and_continues_after_a_stop(cli, monkeypatch):
     code, output = cli("sweep", "grid.toml")
     assert code == 0 and started == [(0, 1), (0, 2), (1, 1), (1, 1), (1, 2)]
     assert "train.epochs=2" in output and Path("runs/grid/compare.html").exists()
-    assert len(list(Path("runs/grid").glob("*/metrics.json"))) == 4
+    assert len(finished := list(Path("runs/grid").glob("*/metrics.json"))) == 4
+
+    # Before there were tasks, a run's settings and so its folder's name were others.
+    older = finished[0].parent.rename("runs/grid/older") / "config.toml"
+    table = tomllib.loads(older.read_text())
+    older.write_text(tomli_w.dumps({key: value for key, value in table.items() if key != "task"}))
+    assert "already done: older" in cli("sweep", "grid.toml")[1] and len(started) == 5
 
 
 def test_grids_add_up_without_repeats_and_set_fixes_an_axis():

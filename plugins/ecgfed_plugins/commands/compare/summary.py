@@ -4,6 +4,8 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from rich.console import Console
+from rich.segment import Segments
 from rich.table import Table
 
 from ecgfed_core import RunFolder, notes_of, terminal
@@ -25,7 +27,7 @@ def summarise(folders: Sequence[RunFolder], out: Path, figures: Path | None = No
         scoring = section.scoring
         if sections[1:] or scoring.subject:
             console.print(f"Task {scoring.name}{': lower is better' * scoring.lower_is_better}", style="bold")
-        console.print(_table(section, remaining), soft_wrap=False)
+        _print_table(console, section, remaining)
         if sections[1:]:
             console.print()
     console.print("Test figures: mean ± standard deviation over seeds. Seconds are those of the rounds.")
@@ -37,16 +39,20 @@ def summarise(folders: Sequence[RunFolder], out: Path, figures: Path | None = No
     console.print("\n".join(str(path) for path in (sheet, picture, page, figures) if path))
 
 
-def _table(section: Section, marks: Iterator[str]) -> Table:
+def _print_table(console: Console, section: Section, marks: Iterator[str]) -> None:
     scoring, table, variant = section.scoring, Table(box=None, pad_edge=False), ""
     scores = {key: textwrap.fill(scoring.titles[key], 13) for key in scoring.headline}
     columns = (_CLASS_SCORES if scoring.targets == "class" else scores) | _COSTS
-    table.add_column("Run", overflow="fold")
+    table.add_column("Run")
     for heading in ("Seeds", *columns.values()):
-        table.add_column(heading, justify="right", no_wrap=True)
+        table.add_column(heading, justify="right")
     for group in section.groups:
+        table.add_row(group.protection, str(len(group.seeds)), *map(group.shown, columns), next(marks))
+    # Settings go between the rows at full width. Within a cell they would be broken every few letters.
+    lines = console.render_lines(table, console.options.update(width=10_000), pad=False, new_lines=True)
+    for line in lines[: -len(section.groups)]:
+        console.print(Segments(line))
+    for group, line in zip(section.groups, lines[-len(section.groups) :], strict=True):
         if group.variant != variant:
-            table.add_row(variant := group.variant, style="bold")
-        name = f"{group.protection} {next(marks)}".strip()
-        table.add_row(name, str(len(group.seeds)), *map(group.shown, columns))
-    return table
+            console.print(variant := group.variant, style="bold", soft_wrap=False)
+        console.print(Segments(line))

@@ -21,7 +21,7 @@ from ecgfed_core import (
     assess,
     by_record,
     deal_sites,
-    load_cohort,
+    reopen_data,
     write_json,
 )
 from ecgfed_core.contracts import Fleet, Job, Predictions
@@ -53,9 +53,12 @@ def add_baselines(job: Job) -> None:
     if "baselines" in metrics:
         return
     scratch, split = job.folder.path.resolve() / "baselines", config.split
-    cohort, baselines = load_cohort(config, Observer()), list[Baseline]()
+    baselines = list[Baseline]()
     for fold in range(split.folds) if split.folds and split.fold is None else [split.fold]:
         single = _unfederated(config.model_copy(update={"split": split.model_copy(update={"fold": fold})}))
+        trained = job.folder if fold == split.fold else RunFolder(job.folder.folds / str(fold))
+        # It refuses a run of another version whose test sets these would not be.
+        cohort, _ = reopen_data(trained, single, Observer())
         holdings = deal_sites(cohort, single)
         for kind, held in [("pooled", holdings), *(("alone", {s: own}) for s, own in holdings.items())]:
             baselines.append(Baseline(kind, single, scratch / str(len(baselines)), cohort.folder, held))
