@@ -31,7 +31,8 @@ def test_runs_every_cell_and_continues_after_a_stop(cli, monkeypatch):
     code, output = cli("sweep", "grid.toml")
     assert code == 0 and started == [(0, 1), (0, 2), (1, 1), (1, 1), (1, 2)]
     assert "train.epochs=2" in output and Path("runs/grid/compare.html").exists()
-    assert len(finished := list(Path("runs/grid").glob("*/metrics.json"))) == 4
+    finished = list(Path("runs/grid").glob("*/metrics.json"))
+    assert len(finished) == 4
 
     # Before there were tasks, a run's settings and so its folder's name were others.
     older = finished[0].parent.rename("runs/grid/older") / "config.toml"

@@ -65,10 +65,11 @@ def _prefixes(sections: Sequence[Section]) -> list[str]:
 
 def _facts(section: Section) -> dict[str, Any]:
     scoring, groups = section.scoring, section.groups
+    leading = {key: key.capitalize() for key in (scoring.leading, *section.baselines)}
     return {
         "scoring": scoring,
         "groups": groups,
-        "columns": {**scoring.titles, **{kind: kind.capitalize() for kind in section.baselines}, **COSTS},
+        "columns": {**leading, **scoring.titles, **COSTS},
         "quality": {key: scoring.titles[key] for key in quality_of(scoring)},
         "costs": COSTS,
         "cut_curves": len(curve_names(section)) > DISTINCT,

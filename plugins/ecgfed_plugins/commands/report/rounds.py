@@ -30,7 +30,7 @@ def draw_rounds(history: History, scoring: Scoring, privacy: Mapping[str, Any] |
             axes = _by_round(curves, label)
             _draw_sites(axes, curves[column], curves["suspended"] > 0)
             if name in ("loss", "epsilon"):
-                axes.set_ylim(bottom=0)
+                axes.set_ylim(0, axes.get_ylim()[1] * 1.04)
             yield name, framed(axes)
     totals = curves.xs(EVERYONE, axis=1, level="site")
     for name, label, lines in [
