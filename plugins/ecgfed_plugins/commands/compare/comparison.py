@@ -227,7 +227,7 @@ def _unlisted(config: Mapping[str, Any]) -> dict[str, Any]:
 def _variant(own: Mapping[str, Any], tables: list[dict[str, Any]]) -> str:
     """The settings in which runs differ. An option is named only where runs with that plugin differ in it."""
     words = []
-    for key, value in own.items():
+    for key, value in sorted(own.items(), key=lambda setting: setting[0].removesuffix(".name")):
         owner, _, option = key.rpartition(".")
         rivals = [
             table for table in tables if option == "name" or _plugin(table, owner) == _plugin(own, owner)
