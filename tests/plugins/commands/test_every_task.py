@@ -17,6 +17,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 from ecgfed_core import Examples, Observer, RunFolder, load_cohort, load_model, reopen_data
 from ecgfed_core.contracts import Predictions
 from ecgfed_plugins import evaluate, inspect, predict
+from ecgfed_plugins.commands.audit import membership
 from ecgfed_plugins.shared.signal.prepare import resample
 from tests.support import TINY, train
 
@@ -199,6 +200,19 @@ def test_the_audit_ranks_whole_records_by_the_tasks_loss(cli, run_of):
     losses = np.concatenate([np.square(own.outputs - own.targets).sum(1) for own in (trained, tested)])
     member = np.arange(len(losses)) < len(trained.records)
     assert report["auroc"] == pytest.approx(roc_auc_score(member, -losses), abs=0.06)
+
+
+@pytest.mark.parametrize(
+    ("name", "groups"),
+    [("multilabel", {*LABELS, "No label"}), ("regression", None), ("records", {"F", "M"})],
+)
+def test_the_audit_compares_records_of_like_targets(cli, run_of, monkeypatch, name, groups):
+    monkeypatch.setattr(membership, "FEWEST_PER_CLASS", 1)
+    folder = run_of(name).folder
+    code, output = cli("audit", folder)
+    report = json.loads((folder / "audit.json").read_text())
+    assert code == 0 and "inference on records" in output and 5 < report["members"] < RECORDS / 2
+    assert groups is None or report["per_class"].keys() <= groups
 
 
 def test_inspect_keeps_the_records_that_a_run_with_fields_keeps(run_of, manifest, listener):

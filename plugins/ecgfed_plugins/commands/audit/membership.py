@@ -47,7 +47,10 @@ def audit(
     sides, unit = [held.train, held.test], "record" if by_record else shape.example
     if by_record:
         sides = [side[np.unique(cohort.records[side], return_index=True)[1]] for side in sides]
-    strata = task.strata(cohort.targets, shape)
+    strata, names = task.strata(cohort.targets, shape), dict(enumerate(task.count_names(shape)))
+    if task.targets == "labels":  # Else these would go by whichever label is least often absent.
+        strata = np.where((cohort.targets == 1).any(1), strata, len(names))
+        names[len(names)] = "No label"
     rows, member = match_by_class(strata, sides[0], sides[1], rng)
     if not len(rows):
         group = "class" if task.targets == "class" else "group of like targets"
@@ -55,7 +58,7 @@ def audit(
             f"{run} has no {group} with {FEWEST_PER_CLASS} training and test {unit}s. Use more data."
         )
     outputs = _record_outputs(model, cohort, rows) if by_record else _outputs(model, cohort, rows)
-    losses, names = task.losses(outputs, cohort.targets[rows]), dict(enumerate(task.count_names(shape)))
+    losses = task.losses(outputs, cohort.targets[rows])
     strata, scores, per_class = strata[rows], np.zeros(len(rows)), {}
     # A patient's examples are alike, so where patients are the members, they are what is resampled.
     units = cohort.patients[rows] if config.split.by == "patient" else rows
