@@ -193,7 +193,8 @@ class RunFile:
             if key in self.unnamed and isinstance(own, dict):
                 table[key] = default | _without(own, ["name"])
             else:
-                table[key] = default | own if key not in CONTRACTS and isinstance(own, dict) else own
+                merges = key not in CONTRACTS and isinstance(own, dict) and isinstance(default, dict)
+                table[key] = default | own if merges else own
         return table
 
     def _named(self, layer: Table) -> Table:
