@@ -1,6 +1,7 @@
 """Does suspension catch a broken site, and leave sound ones alone?
 
 python -m benchmarks.suspension                       60 varied clean runs, and 36 with a spoilt site
+python -m benchmarks.suspension --records             12 and 8 such runs of the tasks on whole records
 python -m benchmarks.suspension RUN [KEY=VALUE]...    one run, clean at five seeds and spoilt in four ways
 """
 
@@ -8,13 +9,14 @@ import csv
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 from statistics import median
 from typing import Any
 
 from benchmarks import faults
-from benchmarks.varied_runs import FAMILIES, varied_run
+from benchmarks.varied_runs import FAMILIES, RECORD_FAMILIES, varied_record_run, varied_run
 from ecgfed_core import load_config, run
 from ecgfed_core.config.runfile import RunSpec
 from ecgfed_core.config.tables import parse_overrides
@@ -26,6 +28,8 @@ CLEAN_SEEDS, SPOILT_SEEDS = range(3000, 3060), range(4000, 4036)
 FAULTS = ("shuffled", "noise")
 ROUNDS_TO_CATCH = 4
 QUICK = {"transport": "plain", "report": False, "runtime.workers": 1, "train.precision": "fp32"}
+
+type Draw = Callable[[int], tuple[str, dict[str, Any], dict[str, Any]]]
 
 
 @dataclass(frozen=True)
@@ -61,10 +65,10 @@ def measure(spec: RunSpec, overrides: dict[str, Any]) -> Outcome:
     return Outcome(result.metrics["test"], suspended, measured)
 
 
-def clean_runs() -> None:
+def clean_runs(draw: Draw, seeds: range) -> None:
     outcomes = []
-    for seed in CLEAN_SEEDS:
-        description, spec, overrides = varied_run(seed)
+    for seed in seeds:
+        description, spec, overrides = draw(seed)
         outcomes.append(measure(spec, QUICK | overrides))
         print(f"clean, seed {seed}, {description}: {outcomes[-1]}", flush=True)
     wronged, measured = (
@@ -74,13 +78,15 @@ def clean_runs() -> None:
     print(f"A site was suspended in {wronged} of {len(outcomes)} clean runs; {measured} sites were measured.")
 
 
-def spoilt_runs() -> None:
+def spoilt_runs(draw: Draw, seeds: range, families: int) -> None:
     counts: Counter[str] = Counter()
-    for seed in SPOILT_SEEDS:
-        description, spec, overrides = varied_run(seed)
-        turn = seed // len(FAMILIES)
+    for seed in seeds:
+        description, spec, overrides = draw(seed)
+        turn = seed // families
         fault, first = FAULTS[turn % 2], (1, 1, 4)[turn % 3]
-        site = "ptbxl" if overrides["partitioner"]["name"] == "by_site" else "site-1"
+        site = "site-1"
+        if overrides["partitioner"]["name"] == "by_site":
+            site = "ptbxl" if draw is varied_run else "north" if "dataset" in spec else "chapman_shaoxing"
         runtime = {"name": "faulty", "fault": fault, "first": first, "site": site, "workers": 1}
         outcome = measure(
             spec, QUICK | overrides | {"rounds": first - 1 + ROUNDS_TO_CATCH, "runtime": runtime}
@@ -105,8 +111,11 @@ def one_run(name: str, *settings: str) -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
+    if sys.argv[1:] == ["--records"]:
+        clean_runs(varied_record_run, CLEAN_SEEDS[:12])
+        spoilt_runs(varied_record_run, SPOILT_SEEDS[:8], len(RECORD_FAMILIES))
+    elif sys.argv[1:]:
         one_run(*sys.argv[1:])
     else:
-        clean_runs()
-        spoilt_runs()
+        clean_runs(varied_run, CLEAN_SEEDS)
+        spoilt_runs(varied_run, SPOILT_SEEDS, len(FAMILIES))

@@ -9,6 +9,7 @@ from typing import Any
 
 from ecgfed_core.config.catalog import CONTRACTS
 from ecgfed_core.config.own_model import file_in
+from ecgfed_core.config.settings import Settings
 from ecgfed_core.errors import EcgfedError
 
 Table = dict[str, Any]
@@ -100,6 +101,10 @@ def merge(base: Table, changes: Mapping[str, Any]) -> Table:
             merged[key] = _merge_lists(old if isinstance(old, list) else [old], value)
         elif key in CONTRACTS:
             merged[key] = _merge_plugin(key, base.get(key, {}), value)
+        elif key not in Settings.model_fields and key in (task := _as_table(base.get("task", {}))):
+            # A task's option may also stand at the top, and the later layer wins wherever it stands.
+            merged["task"] = merged["task"] | {key: _merge_tables(task[key], value)}
+            merged[key] = value
         else:
             merged[key] = _merge_tables(base.get(key), value)
     return merged

@@ -48,7 +48,8 @@ def configure_task(table: Mapping[str, Any], catalog: Catalog, problems: list[st
         return None
     own: list[str] = []
     options = {key: table[key] for key in above if table.get(key, "none") != "none"}
-    task = configure("task", options | spec, catalog, own)
+    given = {key: value for key, value in spec.items() if key not in above or value != "none"}
+    task = configure("task", options | given, catalog, own)
     problems += [line.removeprefix("task.") if re.split("[.:]", line)[1] in above else line for line in own]
     return task if isinstance(task, Task) else None
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from ecgfed_core import EcgfedError, load_config, load_model
+from ecgfed_core import EcgfedError, Result, load_config, load_model
 from ecgfed_core.cli.printing import print_result
 from ecgfed_core.data.pipeline import load_cohort
 from ecgfed_core.data.predictions import Predictions
@@ -82,7 +82,7 @@ def test_every_folds_notes_and_losses_are_kept(validated, capsys):
     metrics = train(DIAGNOSIS, FOLDS, out="run", resume=True).metrics
     assert metrics["notes"] == ["All.", "Folds 1, 2: Two.", "Fold 2: Last."] and "fold" not in metrics
     assert (metrics["privacy"]["epsilon"], metrics["privacy"]["sites"]["a"]["steps"]) == (3, 15)
-    print_result(fold.read_metrics(), fold.path)
+    print_result(Result(fold.path, validated.config, fold.read_metrics()))
     assert "one fold of 3 alone" in capsys.readouterr().out
 
 
@@ -95,7 +95,7 @@ def test_an_operating_point_is_judged_at_the_sites_that_have_its_class(validated
     metrics = {key: value for key, value in validated.metrics.items() if key != "folds"} | {"sites": sites}
     point = achieved(metrics, classes[2], 0.9)
     assert [point[key] for key in ("specificity", "recall", "met")] == [0.87, 0.75, False]
-    print_result(metrics | {"operating_point": point}, Path())
+    print_result(Result(Path(), validated.config, metrics | {"operating_point": point}))
     output = capsys.readouterr().out
     assert "MISSED: specificity 0.9 was asked, and 0.870 reached on 100 test controls at holder." in output
     assert re.search(rf"holder +{classes[2]} +0.750 +0.536 +0.870", output)

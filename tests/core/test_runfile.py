@@ -176,7 +176,7 @@ def test_every_mistake_is_listed_at_once():
         (b"#" * 2_000_000, "too large"),
         (b"a = " + b"[" * 50_000, "not valid TOML"),
         (b'extends = "quikstart"', "Did you mean 'quickstart'"),
-        (b"format = 2", "Upgrade ecgfed"),
+        (b"format = 3", "Upgrade ecgfed"),
         (b"a . 'b'.\"c\"." * 20_000 + b"d = 1", "run.toml is not valid TOML: a key has over 32 parts"),
         (b"leads = " + b"[" * 300 + b"]" * 300, "run.toml: leads is nested too deeply"),
         (b"rounds = 0x" + b"f" * 4000, "run.toml: rounds has too many digits"),

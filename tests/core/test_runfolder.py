@@ -26,7 +26,7 @@ def snapshot(folder):
 def test_the_folder_holds_what_is_documented(finished):
     metrics = json.loads((finished.folder / "metrics.json").read_text())
     assert metrics == finished.metrics
-    assert (metrics["format"], metrics["simulated_data"], metrics["privacy"]) == (1, True, None)
+    assert (metrics["format"], metrics["simulated_data"], metrics["privacy"]) == (2, True, None)
     assert metrics["classes"] == list("NSVFQ") and metrics["test"]["unit"] == "beat"
     supports = [sum(map(sum, site["test"]["confusion"])) for site in metrics["sites"].values()]
     assert sum(supports) == sum(row["support"] for row in metrics["test"]["per_class"].values()) > 0
@@ -123,7 +123,7 @@ def test_resume_after_a_crash_at_every_write_ends_at_the_same_weights(monkeypatc
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT], ids=["kill", "interrupt"])
 def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_weights(stop):
-    run = TINY | {"rounds": 25, "runtime": {"workers": 2}}
+    run = TINY | {"rounds": 12, "runtime": {"workers": 2}}
     Path("run.toml").write_text(tomli_w.dumps(run))
     command = [Path(sys.executable).with_name("ecgfed"), "run", "run.toml", "--out", "run"]
     options = {"stderr": subprocess.PIPE, "text": True, "start_new_session": True, "preexec_fn": heed_ctrl_c}

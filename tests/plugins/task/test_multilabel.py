@@ -141,10 +141,9 @@ def test_a_run_learns_and_its_saved_model_gives_its_figures():
     chosen = TASK.tune([TASK.statistics(validated, model.shape, "tuning")], model.shape)
     assert model.thresholds == pytest.approx(chosen, abs=1e-3)
     assert result.scores.loc[("all", "all"), "macro_auroc"] == test["macro_auroc"]
-    assert (
-        result.scores.loc[("north", "AF"), "auroc"]
-        == result.metrics["sites"]["north"]["test"]["per_class"]["AF"]["auroc"]
-    )
+    north = [row["auroc"] for row in result.metrics["sites"]["north"]["test"]["per_class"].values()]
+    assert any(north)
+    np.testing.assert_array_equal(result.scores.loc["north", "auroc"].drop("all"), np.array(north, float))
     assert (
         result.history.query("site == 'all'")["validation_macro_auroc"].between(0.3, 1).tolist() == [True] * 4
     )
