@@ -102,7 +102,8 @@ def _table(
     for heading in (*titles.values(), *["Support"] * support):
         table.add_column(heading, justify="right", no_wrap=True)
     for *names, scores in rows:
-        counted = [f"{scores['support']:,}"] if support else []
+        # A label that no record has recorded has no count of cases, not one of 0.
+        counted = ["n/a" if scores.get("known") == 0 else f"{scores['support']:,}"] if support else []
         table.add_row(*names, *(figure(scores[key]) for key in titles), *counted)
     return table
 
