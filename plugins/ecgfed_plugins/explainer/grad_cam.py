@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 class GradCam(Explainer):
-    """A convolution's features, weighted by the gradient of the called class's log-odds."""
+    """A convolution's features, weighted by the gradient of the call."""
 
     name = "grad_cam"
 

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from ecgfed_core import FinishedRun, parse_overrides, showing_progress, terminal
-from ecgfed_plugins.commands.explain import CASES_PER_CLASS, DEFAULT_EXPLAINER
+from ecgfed_plugins.commands.explain import BEATS_PER_CLASS, DEFAULT_EXPLAINER, STRIPS_PER_CLASS
 from ecgfed_plugins.commands.read_flags import Leads, Rate, StandIn, Units, read_options_from
 
 
@@ -27,8 +27,13 @@ def explain(
         Path | None, typer.Option(metavar="DIR", help="Where to write; else RUN/explanations.")
     ] = None,
     per_class: Annotated[
-        int, typer.Option(min=1, help="The most beats or records measured for each class.")
-    ] = CASES_PER_CLASS,
+        int | None,
+        typer.Option(
+            min=1,
+            help="The most cases measured for each class or label; "
+            f"else {BEATS_PER_CLASS} beats or {STRIPS_PER_CLASS} whole records.",
+        ),
+    ] = None,
     rate: Rate = None,
     units: Units = None,
     leads: Leads = None,

@@ -1,7 +1,7 @@
 """A run's explanations, in one call."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,6 @@ from ecgfed_core import (
     Observer,
     RunConfig,
     RunFolder,
-    TrainedModel,
     check_installed,
     check_options,
     load_model,
@@ -22,16 +21,17 @@ from ecgfed_core import (
     write_file,
     write_json,
 )
-from ecgfed_core.contracts import Explainer, Plugin
-from ecgfed_plugins.commands.explain import CASES_PER_CLASS, DEFAULT_EXPLAINER, page
-from ecgfed_plugins.commands.explain.cases import Case, examples_of, new_cases, tested_cases
+from ecgfed_core.contracts import Explainer, Plugin, Shape
+from ecgfed_plugins.commands.explain import BEATS_PER_CLASS, DEFAULT_EXPLAINER, STRIPS_PER_CLASS, page
+from ecgfed_plugins.commands.explain.answers import new_answers, reads_beats, tested_answers
 from ecgfed_plugins.commands.explain.constants import Constants
-from ecgfed_plugins.commands.explain.figures import Strip, as_png, draw
-from ecgfed_plugins.commands.explain.measures import Batch, measure
+from ecgfed_plugins.commands.explain.figures import as_png, draw
+from ecgfed_plugins.commands.explain.measures import measure
+from ecgfed_plugins.commands.explain.questions import question_of
+from ecgfed_plugins.commands.explain.strips import StripMaker
+from ecgfed_plugins.commands.explain.summary import subject, summary
 from ecgfed_plugins.commands.predict.reading import Reader
 from ecgfed_plugins.dataset.formats import ReadOptions
-
-LONGEST_NAME = 24
 
 
 @dataclass(frozen=True)
@@ -53,35 +53,42 @@ def explain_run(
     options: Mapping[str, Any] | None = None,
     site: str | None = None,
     out: str | Path | None = None,
-    per_class: int = CASES_PER_CLASS,
+    per_class: int | None = None,
     read_options: ReadOptions | None = None,
     lead: str | None = None,
+    model: str | Callable[..., Any] | None = None,
     plugins: Iterable[object] = (),
     observer: Observer | None = None,
 ) -> Explanation:
-    """Explain the recordings under `path`, or else the run's test data, as `ecgfed explain` does."""
+    """Explain the recordings under `path`, or else the run's test data, as `ecgfed explain` does.
+
+    `model` is your own network, if it was passed to `run` or its file has moved.
+    """
+    if per_class is not None and per_class < 1:
+        raise EcgfedError(f"per_class is {per_class}. Give 1 or more.")
     plugins, observer, folder = list(plugins), observer or Observer(), Path(out or Path(run) / "explanations")
-    model = load_model(run, site=site, plugins=plugins)
-    model.network.requires_grad_(False)
-    config, shape = model.config, model.shape
+    trained = load_model(run, site=site, model=model, plugins=plugins)
+    trained.network.requires_grad_(False)
+    config, shape, question = trained.config, trained.shape, question_of(trained)
     method = _choose(explainer, options or {}, config, Catalog(plugins))
     page.check_replaceable(index := folder / "index.html")
     if path is None:
         if lead or read_options not in (None, ReadOptions()):
             raise EcgfedError("--rate, --units, --leads and --lead are for new recordings. Give their path.")
         cohort, held = reopen_data(RunFolder(Path(run)), config, observer, site)
-        cases, notes = tested_cases(model, cohort, held.test), list[str]()
-        if not cases:
+        if not len(held.test):
             raise EcgfedError(f"{site or run} has no test data to explain. Give the path of a recording.")
+        answers, notes = tested_answers(trained, cohort, held.test), list[str]()
     else:
-        cases, notes = new_cases(model, Reader(model, read_options, lead), path, observer)
+        answers, notes = new_answers(trained, Reader(trained, read_options, lead), path, observer)
     for note in notes:
         observer.note(note)
-    cases = [cases[place] for place in stream(config.seed, "examples").permutation(len(cases))]
+    order = stream(config.seed, "examples").permutation(len(answers))
+    cases = [case for place in order for case in question.cases(answers[place])]
 
-    labels = range(len(shape.classes))
-    observer.progress("Explaining", 0, len(labels) + 1)
-    measured = [case for label in labels for case in [c for c in cases if c.called == label][:per_class]]
+    beats, steps = reads_beats(shape), len(question.subjects) + 1
+    observer.progress("Explaining", 0, steps)
+    measured = question.measured(cases, per_class or (BEATS_PER_CLASS if beats else STRIPS_PER_CLASS))
     figures: dict[str, Any] = {
         "format": FORMAT,
         "explainer": method.table(),
@@ -90,22 +97,34 @@ def explain_run(
         "data": "test" if path is None else "new",
         "simulated_data": config.dataset.is_simulated(),
         "unit": shape.unit,
-        **measure(model, method, measured),
+        "explained": question.kind,
+        **measure(question, method, measured),
     }
-    strips, pictures = {}, []
-    for label, (name, stem) in enumerate(zip(shape.classes, _stems(shape.classes), strict=True)):
-        observer.progress("Explaining", label + 1, len(labels) + 1)
+    constants = Constants(**figures["constant"])
+    own_shares = "lead_weights" in figures["all"] and not constants.lead_weights
+    maker, count = StripMaker(question, method, constants, own_shares), _shown(shape)
+    panels, pictures = dict[str, list[page.Panel]](), list[Path]()
+    for call, (name, stem) in enumerate(zip(question.subjects, _stems(question.subjects), strict=True)):
         picture = folder / f"{method.name}-{stem}.png"
-        if shown := examples_of(cases, label, 4 if len(shape.leads) == 1 else 2):
-            strips[name] = _strips(model, method, shown, Constants(**figures["constant"]))
-            write_file(picture, as_png(draw(strips[name], shape, f"{name}: {page.subject(figures)}")))
+        if strips := [maker.of(case) for case in question.examples(cases, call, count)]:
+            write_file(picture, whole := as_png(draw(strips, shape, f"{name}: {subject(figures)}")))
             pictures.append(picture)
+            # A picture to a beat, so that a narrow screen can stack them.
+            panels[name] = [page.Panel(own, as_png(draw([own], shape)) if beats else whole) for own in strips]
         else:
             # One from an earlier call would pass for this one's.
             picture.unlink(missing_ok=True)
+        observer.progress("Explaining", call + 2, steps)
     write_json(json := folder / f"{method.name}.json", figures)
-    write_file(index, page.render(figures, method, shape, strips, notes).encode(errors="replace"))
-    return Explanation(page.summary(figures), figures, pictures, json, index)
+    write_file(index, page.render(figures, method, shape, panels, notes).encode(errors="replace"))
+    return Explanation(summary(figures), figures, pictures, json, index)
+
+
+def _shown(shape: Shape) -> int:
+    """How many cases fit in a picture."""
+    if not reads_beats(shape):
+        return 1
+    return 4 if len(shape.leads) == 1 else 2
 
 
 def _choose(
@@ -141,24 +160,3 @@ def _stems(classes: Sequence[str]) -> list[str]:
     stems = [re.sub(r"[^\w-]", "_", name)[:60] for name in classes]
     distinct = len(set(map(str.casefold, stems))) == len(stems)
     return stems if distinct else [f"{number}-{stem}" for number, stem in enumerate(stems)]
-
-
-def _strips(
-    model: TrainedModel, explainer: Explainer, cases: Sequence[Case], constants: Constants
-) -> list[Strip]:
-    classes, strips = model.shape.classes, []
-    heat = constants.heat(Batch.of(model, cases).weights(explainer))
-    for case, weights in zip(cases, heat, strict=True):
-        call = f"{classes[case.called]} (p = {case.probability:.2f})"
-        if case.truth is None:
-            title = f"Called {call}"
-        else:
-            title = f"Right: {call}" if case.truth == case.called else f"Wrong: called {call}"
-        record = case.record if len(case.record) <= LONGEST_NAME else f"…{case.record[-LONGEST_NAME:]}"
-        caption = f"{record} at {case.seconds:.1f} s"
-        if (rr := dict(zip(model.config.model.inputs(), case.inputs, strict=True)).get("rr")) is not None:
-            caption += f"; RR {1000 * rr[0]:.0f} ms, then {1000 * rr[1]:.0f} ms"
-        # The first note says so if another lead stands in for the one named.
-        caption = "\n".join([caption, *case.notes[:1]])
-        strips.append(Strip(case.inputs[0].numpy(), weights, title, caption, not constants.lead_weights))
-    return strips

@@ -1,0 +1,67 @@
+"""The sentences that sum an explanation up, from its figures."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ecgfed_plugins.commands.explain import DEFAULT_EXPLAINER
+
+# Above this rank correlation, a network that has learnt nothing is explained much the same.
+ALIKE = 0.5
+
+
+def subject(figures: Mapping[str, Any]) -> str:
+    whose = f"the local model of {figures['site']}" if figures["site"] else "the global model"
+    data = "test data" if figures["data"] == "test" else "new recordings"
+    simulated = ", trained on simulated ECGs," if figures["simulated_data"] else ""
+    return f"{figures['explainer']['name']} for {whose}{simulated} on {data}"
+
+
+def summary(figures: Mapping[str, Any]) -> str:
+    whole, alike, sentences = figures["all"], figures["randomised_correlation"], _masking(figures)
+    failed = [name for name, group in figures["called"].items() if not group["passes"]]
+    if not whole["passes"]:
+        sentences.append("That does not show the heat to be the reason for the calls.")
+        if figures["explainer"]["name"] != DEFAULT_EXPLAINER:
+            sentences.append(f"Try --explainer {DEFAULT_EXPLAINER}.")
+    elif failed and figures["explained"] != "class":
+        # Among classes one always fails: that which the model gives a flat line.
+        sentences.append(f"For {', '.join(failed)}, the check does not show the heat to be the reason.")
+    if fields := whole.get("field_changes"):
+        sentences.append(f"The model also reads {', '.join(fields)}, which heat cannot show.")
+    if figures["constant"]["timing"]:
+        sentences.append("The heat falls at the same times whatever the ECG, so it is drawn on no patient.")
+    sentences.append(f"With the network's weights randomised, the heat's rank correlation is {alike:z.2f}.")
+    if alike > ALIKE:
+        sentences.append("So much of it follows the waveform, whatever the model learnt.")
+    if leads := whole.get("lead_weights"):
+        heaviest = sorted(leads, key=leads.get, reverse=True)[:3]
+        shares = ", ".join(f"{name} {leads[name]:.0%}" for name in heaviest)
+        if figures["constant"]["lead_weights"]:
+            sentences.append(f"The model weighs the leads the same whatever the ECG ({shares}).")
+            sentences.append("That is no finding about any patient.")
+        else:
+            sentences.append(f"Heaviest leads: {shares}.")
+    return " ".join(sentences)
+
+
+def _masking(figures: Mapping[str, Any]) -> list[str]:
+    masking = f"masking the top-weighted {figures['masked_share']:.0%} of steps"
+    if figures["explained"] == "number":
+        return [
+            f"For {name}, over {group['cases']} {figures['unit']}(s), {masking} takes the answer back by "
+            f"{_against(group['drop'], 'z.3g')}."
+            for name, group in figures["called"].items()
+        ]
+    whole = figures["all"]
+    counted, call = (figures["unit"], "called class") if figures["explained"] == "class" else ("call", "call")
+    return [
+        f"Over {whole['cases']} {counted}(s), {masking} lowers the {call}'s probability by "
+        f"{_against(whole['drop'], 'z.2f')}."
+    ]
+
+
+def _against(drop: Mapping[str, float], form: str) -> str:
+    return (
+        f"{drop['top']:{form}}, against {drop['random']:{form}} for random steps and "
+        f"{drop['tallest']:{form}} for the tallest"
+    )
