@@ -1,6 +1,7 @@
-"""predict, evaluate, export, audit and inspect, held against the runs of each task on one manifest."""
+"""predict, evaluate, export, audit, inspect and explain, held against the runs of each task on one manifest."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
 from functools import cache
@@ -16,7 +17,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 
 from ecgfed_core import Examples, Observer, RunFolder, load_cohort, load_model, reopen_data
 from ecgfed_core.contracts import Predictions
-from ecgfed_plugins import evaluate, inspect, predict
+from ecgfed_plugins import evaluate, explain, inspect, predict
 from ecgfed_plugins.commands.audit import membership
 from ecgfed_plugins.shared.signal.prepare import resample
 from tests.support import TINY, train
@@ -232,3 +233,34 @@ def test_inspect_keeps_the_records_that_a_run_with_fields_keeps(run_of, manifest
         assert [(row.record, row.notes[0].reason) for row in left_out] == [("r04", "no age")]
     inspect("list.csv", "out", overrides={"task": "single_label"}, observer=listener)
     assert "could not start" in listener.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("name", "subjects"),
+    [
+        ("multilabel", LABELS),
+        ("regression", ["higher_age", "lower_age"]),
+        ("records", ["F", "M"]),
+        ("outside", ["higher_top", "higher_bottom", "lower_top", "lower_bottom"]),
+    ],
+)
+def test_explain_shows_predicts_answer_for_each_output(run_of, manifest, monkeypatch, name, subjects):
+    strips, folder = [], run_of(name).folder
+    monkeypatch.setattr("ecgfed_plugins.commands.explain.explaining.draw", lambda own, *_: strips.extend(own))
+    monkeypatch.setattr("ecgfed_plugins.commands.explain.explaining.as_png", lambda figure: b"")
+    explanation = explain(folder, out="out", per_class=1, options={"steps": 2})
+    assert [picture.stem.partition("-")[2] for picture in explanation.pictures] == subjects
+    listed = pd.read_csv(manifest, keep_default_na=False, index_col="path")
+    for output, strip in enumerate(strips):
+        row = listed.loc[f"{strip.caption[:3]}.hea"]
+        ((values,),) = (answer.probabilities for answer in predict(folder, manifest.parent / row.name))
+        shown = [float(number) for number in re.findall(r"-?\d+\.?\d*", strip.title)]
+        assert strip.signal.shape == ((1, 500) if name == "outside" else (12, 1000))
+        expected = values.max() if name == "records" else values[output % len(values)]
+        assert shown[0] == pytest.approx(expected, rel=0.005, abs=0.006)
+        if name == "multilabel":
+            assert shown[1] == pytest.approx(run_of(name).metrics["thresholds"][LABELS[output]], abs=0.001)
+            assert ("label: present" in strip.title) == (LABELS[output] in row.labels.split(";"))
+            assert f"age {row.age:g}" in strip.caption
+        elif name == "regression":
+            assert shown[1] == row.age

@@ -13,8 +13,8 @@ from ecgfed_core.learning.weights import read_weights
 from ecgfed_core.observer import Observer
 from ecgfed_core.store.finished import reopen_data
 from ecgfed_core.store.folder import RunFolder
-from ecgfed_plugins.commands.explain import cases
-from ecgfed_plugins.commands.explain.explaining import explain_run
+from ecgfed_plugins import explain
+from ecgfed_plugins.commands.explain import answers
 from ecgfed_plugins.commands.explain.figures import draw
 from tests.browser import browsing
 from tests.support import TINY, hooks_for, stored_weights, train
@@ -23,9 +23,8 @@ from tests.support import TINY, hooks_for, stored_weights, train
 @pytest.fixture
 def undrawn(monkeypatch):
     """Drawing takes most of the time."""
-    for module in ("explaining", "page"):
-        monkeypatch.setattr(f"ecgfed_plugins.commands.explain.{module}.draw", lambda *arguments: None)
-        monkeypatch.setattr(f"ecgfed_plugins.commands.explain.{module}.as_png", lambda figure: b"")
+    monkeypatch.setattr("ecgfed_plugins.commands.explain.explaining.draw", lambda *arguments: None)
+    monkeypatch.setattr("ecgfed_plugins.commands.explain.explaining.as_png", lambda figure: b"")
 
 
 def test_twelve_leads_get_pictures_figures_and_a_page_for_a_phone(cli, record_run):
@@ -54,7 +53,7 @@ def test_every_model_has_a_default_explainer(model, undrawn):
         "segmenter.after": 22,
     }
     folder = train(TINY | {"dataset": {"name": "simulated", "patients": 4, "seconds": 8}}, small).folder
-    explanation = explain_run(folder, per_class=1)
+    explanation = explain(folder, per_class=1)
     assert explanation.json == folder / "explanations/integrated_gradients.json"
     assert sum(explanation.figures["all"]["regions"].values()) == pytest.approx(1, abs=1e-4)
     assert explanation.figures["randomised_correlation"] < 0.99
@@ -76,7 +75,7 @@ def drawn(undrawn, monkeypatch):
 
 
 def test_the_default_is_faithful_where_the_model_has_attention(attending, drawn):
-    explanation = explain_run(attending, out="out")
+    explanation = explain(attending, out="out")
     drop = explanation.figures["all"]["drop"]
     assert drop["top"] > max(drop["random"] + 0.2, drop["tallest"]) and "does not" not in explanation.summary
     assert all(strip.own_shares for strip in drawn)
@@ -86,7 +85,7 @@ def test_the_default_is_faithful_where_the_model_has_attention(attending, drawn)
 @pytest.mark.parametrize("path", [None, "one.hea"])
 def test_constant_lead_shares_are_the_models_and_no_patients(attending, drawn, strangers, save_wfdb, path):
     save_wfdb("one", strangers(1, task="diagnosis")[0])
-    explanation, model = explain_run(attending, path, explainer="attention", out="out"), load_model(attending)
+    explanation, model = explain(attending, path, explainer="attention", out="out"), load_model(attending)
     learnt = model.network.lead_weights(torch.zeros(1, 3, model.shape.samples))[0].tolist()
     assert list(explanation.figures["all"]["lead_weights"].values()) == pytest.approx(learnt, abs=0.002)
     assert np.ptp(learnt) > 0.02 and "no finding about any patient" in explanation.summary
@@ -109,24 +108,27 @@ class Window(Explainer):
 
 
 def test_heat_that_never_moves_is_drawn_on_no_patient(attending, drawn):
-    explanation = explain_run(attending, explainer=Window(step=100), out="out")
+    explanation = explain(attending, explainer=Window(step=100), out="out")
     assert drawn and not any(strip.weights.any() for strip in drawn)
     assert "drawn on no patient" in explanation.summary and "Try --explainer" in explanation.summary
 
 
 def test_an_explainer_with_a_required_option_matters_only_when_it_is_named(attending, undrawn):
     given = {"plugins": hooks_for(Window), "out": "out", "per_class": 1}
-    assert explain_run(attending, **given).json.name == "integrated_gradients.json"
+    assert explain(attending, **given).json.name == "integrated_gradients.json"
     with pytest.raises(EcgfedError, match=r"explainer 'window': step: this has no default.*--set KEY=VALUE"):
-        explain_run(attending, explainer="window", **given)
-    explanation = explain_run(attending, explainer="window", options={"step": 7}, **given)
+        explain(attending, explainer="window", **given)
+    explanation = explain(attending, explainer="window", options={"step": 7}, **given)
     assert explanation.figures["explainer"] == {"name": "window", "step": 7}
 
 
 def test_right_and_wrong_are_the_runs_own_verdicts_on_records(record_run):
     model = load_model(record_run)
     cohort, held = reopen_data(RunFolder(record_run), model.config, Observer())
-    found = {case.record: (case.truth, case.called) for case in cases.tested_cases(model, cohort, held.test)}
+    found = {
+        own.record: (own.target, own.outputs.argmax())
+        for own in answers.tested_answers(model, cohort, held.test)
+    }
     scored = Predictions.joined([Predictions.load(path) for path in record_run.glob("sites/*/test.*")])
     names = [cohort.record_names[record] for record in scored.records]
     assert found == dict(zip(names, zip(scored.targets, scored.outputs.argmax(1), strict=True), strict=True))
@@ -136,7 +138,7 @@ def test_a_site_explains_its_own_model_on_its_own_test_data(finished, undrawn):
     site = finished.folder / "sites/site-1"
     local = read_weights(load_model(finished.folder, site="site-1").network)
     assert np.array_equal(local, stored_weights(site / "local.safetensors"))
-    explanation = explain_run(finished.folder, explainer="grad_cam", site="site-1", out="out", per_class=9999)
+    explanation = explain(finished.folder, explainer="grad_cam", site="site-1", out="out", per_class=9999)
     assert explanation.figures["all"]["cases"] == len(Predictions.load(site / "test.safetensors").targets)
     assert "local model of site-1" in explanation.page.read_text()
 
@@ -144,8 +146,8 @@ def test_a_site_explains_its_own_model_on_its_own_test_data(finished, undrawn):
 def test_new_recordings_are_read_in_part_and_their_names_stay_text(
     cli, beat_run, strangers, undrawn, monkeypatch
 ):
-    monkeypatch.setattr(cases, "NEW_SAMPLES", 0)
-    monkeypatch.setattr(cases, "FEWEST_SAMPLES", 3600)
+    monkeypatch.setattr(answers, "NEW_SAMPLES", 0)
+    monkeypatch.setattr(answers, "FEWEST_SAMPLES", 3600)
     (recording,), folder = strangers(1, seconds=60), Path("new")
     folder.mkdir()
     np.savetxt(folder / "<b>long.csv", 1000 * recording.signal[0], "%d")
@@ -168,9 +170,9 @@ def test_a_second_call_leaves_no_picture_of_the_first(record_run, strangers, sav
             return inputs[0] * 0 + 1 / inputs[0][0].numel()
 
     options = {"explainer": "even", "plugins": hooks_for(Even), "out": "out"}
-    assert len(explain_run(record_run, **options).pictures) == 3
+    assert len(explain(record_run, **options).pictures) == 3
     save_wfdb("one", strangers(1, task="diagnosis")[0])
-    second = explain_run(record_run, "one.hea", **options)
+    second = explain(record_run, "one.hea", **options)
     assert len(second.pictures) == 1 and list(Path("out").glob("*.png")) == second.pictures
     assert "cannot tell leads apart" in second.page.read_text() and "does not show" in second.summary
 

@@ -46,7 +46,9 @@ def test_agrees_with_captum_on_resnet():
     ids=lambda model: model.name,
 )
 def test_a_step_is_centred_on_the_samples_that_it_sees(model):
-    shape = SHAPE.model_copy(update={"samples": 600})
+    shape = SHAPE.model_copy(
+        update={"samples": 600, "sizes": SHAPE.sizes | {"template": [len(SHAPE.leads), 600]}}
+    )
     network, inputs = build_network(model, shape).eval(), sample_inputs(model.inputs(), 2, shape)
     logits, features, centres = network.feature_map(inputs[0].requires_grad_(), *inputs[1:])
     torch.testing.assert_close(logits, network(*inputs))

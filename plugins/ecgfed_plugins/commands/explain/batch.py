@@ -1,6 +1,7 @@
 """Cases as a network's inputs: their weights, and the same inputs with something taken away."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,6 +21,8 @@ from ecgfed_plugins.explainer.evidence import flat_line, recorded, waveforms
 SMOOTHING_MS = 20
 # A network gets so many examples at once, or fewer if they are longer than so many samples.
 BATCH, USUAL_SAMPLES = 64, 1000
+# In weights.
+SMALL_NETWORK = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,8 @@ class Batch:
     def strength(self, inputs: Sequence[Tensor]) -> Floats:
         """Of each case's call: its probability, or the number with the call's sign."""
         model, parts = self.question.model, zip(*(part.split(self._size) for part in inputs), strict=True)
-        outputs = torch.cat([model.network(*part) for part in parts]) + torch.from_numpy(model.offset)
+        with _threads_for(model.network):
+            outputs = torch.cat([model.network(*part) for part in parts]) + torch.from_numpy(model.offset)
         return self.question.strength(outputs).gather(1, self.called[:, None])[:, 0].numpy()
 
     def masked(self, mask: Mask) -> list[Tensor]:
@@ -99,7 +103,8 @@ class Batch:
         self, explainer: Explainer, network: nn.Module, inputs: list[Tensor], targets: Tensor
     ) -> Tensor:
         try:
-            weights = explainer.explain(network, inputs, targets)
+            with _threads_for(network):
+                weights = explainer.explain(network, inputs, targets)
         except RuntimeError as error:  # PyTorch's, as where a network has no gradient.
             fault = str(error).partition("\n")[0].partition(". ")[0].rstrip(".")
         else:
@@ -110,6 +115,18 @@ class Batch:
             f"{explainer.title} cannot explain {self.question.model.config.model.title}: {fault}. "
             "Choose another with --explainer."
         )
+
+
+@contextmanager
+def _threads_for(network: nn.Module) -> Iterator[None]:
+    """Threads that share small products wait on each other: on a busy machine, ten times the work."""
+    threads = torch.get_num_threads()
+    if sum(weights.numel() for weights in network.parameters()) < SMALL_NETWORK:
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def smoothed(values: Tensor, shape: Shape) -> Floats:

@@ -11,7 +11,7 @@ from ecgfed_plugins.commands.explain.answers import Answer
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """`called` and `truth` number the calls of a `Question`. `example` is the one that stands for the answer."""
+    """`called` and `truth` number the calls of a `Question`. `example` stands for the whole answer."""
 
     answer: Answer
     example: int

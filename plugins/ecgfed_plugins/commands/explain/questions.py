@@ -122,7 +122,7 @@ class Classes(Question):
 
 
 class Labels(Question):
-    """Each label is called where it passes its threshold. The calls are the labels, and then their absence."""
+    """Each label is called where it passes its threshold. The calls are the labels, then their absence."""
 
     kind = "labels"
 

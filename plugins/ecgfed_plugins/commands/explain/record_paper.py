@@ -1,4 +1,4 @@
-"""A stretch of a record on ECG paper. Each lead has a row, since a 3 x 4 layout hides most of the evidence."""
+"""A stretch of a record on ECG paper. Each lead has a row, since a 3 x 4 layout hides most evidence."""
 
 from collections.abc import Sequence
 from math import ceil

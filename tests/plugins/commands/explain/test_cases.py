@@ -1,6 +1,8 @@
+from types import SimpleNamespace
+
 import pytest
 
-from ecgfed_plugins.commands.explain.cases import Case, examples_of
+from ecgfed_plugins.commands.explain.cases import Case, balanced
 
 
 @pytest.mark.parametrize(
@@ -13,6 +15,5 @@ from ecgfed_plugins.commands.explain.cases import Case, examples_of
     ],
 )
 def test_examples_balance_right_and_wrong_and_vary_the_record(calls, expected):
-    cases = [Case(record, [], 0, 0, int(called), 1, []) for record, called in calls.split()]
-    other_class = Case("z", [], 0, 1, 0, 1, [])
-    assert [f"{c.record}{c.called}" for c in examples_of([other_class, *cases], 0, 4)] == expected.split()
+    cases = [Case(SimpleNamespace(record=record), 0, int(called), 0) for record, called in calls.split()]
+    assert [f"{case.answer.record}{case.called}" for case in balanced(cases, 4)] == expected.split()

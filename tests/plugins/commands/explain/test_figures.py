@@ -3,7 +3,9 @@ import pytest
 
 from ecgfed_core.contracts import Shape
 from ecgfed_core.data.leads import STANDARD_LEADS
-from ecgfed_plugins.commands.explain.figures import Strip, arrange, draw
+from ecgfed_plugins.commands.explain.beat_paper import arrange
+from ecgfed_plugins.commands.explain.figures import draw
+from ecgfed_plugins.commands.explain.strips import Strip
 
 
 def drawn(leads, spike=1.0):
@@ -48,3 +50,25 @@ def test_heat_marks_and_shares_are_where_the_weight_is():
 
 def test_an_artefact_does_not_shrink_the_paper():
     assert np.ptp(drawn(["II"], spike=500).get_ylim()) <= 50
+
+
+def test_a_record_has_a_row_for_each_lead_at_the_clinical_scale_and_shows_what_it_lacks():
+    leads = sorted(STANDARD_LEADS)
+    shape = Shape(classes=["a"], leads=leads, rate=100, samples=1000, example="window")
+    signal, weights = np.zeros((2, 12, 1000), np.float32)
+    signal[:, 150], signal[:, 600:], signal[leads.index("V6")] = 1, np.nan, np.nan
+    weights[leads.index("aVR"), 150] = 1
+    axes = draw([Strip(signal, weights, "title", "caption", start=7.5)], shape).axes[0]
+    names = [label.get_text() for label in axes.get_yticklabels()]
+    assert [name.split()[0] for name in names] == list(STANDARD_LEADS) and names[3] == "aVR\n100%"
+    assert (np.diff(axes.get_yticks()) < 0).all()
+
+    traces = [line for line in axes.lines if len(line.get_xdata()) == 1000]
+    pulse = next(line for line in axes.lines if line.get_gid() == "pulse")
+    pixels, step = (axes.transData.transform(line.get_xydata()) for line in (traces[0], pulse))
+    assert pixels[150, 1] - pixels[0, 1] == pytest.approx(pixels[40, 0] - pixels[0, 0])
+    assert np.ptp(step[:, 1]) == pytest.approx(pixels[150, 1] - pixels[0, 1])
+    assert axes.xaxis.get_major_formatter()(traces[0].get_xdata()[150]) == "9"
+    missing, padding = axes.texts
+    assert len(traces) == 11 and missing.get_position()[1] == axes.get_yticks()[-1]
+    assert "Padding" in padding.get_text() and padding.get_position()[0] > traces[0].get_xdata()[600]
