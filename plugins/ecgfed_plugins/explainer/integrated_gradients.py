@@ -10,6 +10,9 @@ from ecgfed_core.contracts import Explainer
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
+# A few examples spend their time in Python, so their steps share a batch of up to so many rows and samples.
+ROWS_AT_ONCE, SAMPLES_AT_ONCE = 64, 64_000
+
 
 class IntegratedGradients(Explainer):
     """What each step adds to the call, on the way from a flat line to the signal."""
@@ -30,12 +33,22 @@ class IntegratedGradients(Explainer):
         flat = torch.stack([flat_line(wave) for wave in waves])
         # Noise in a missing lead would be evidence that no patient gave.
         noise, evidence = self.noise * recorded(inputs[0]), torch.zeros_like(inputs[0])
-        for step in range(self.steps):
+        rows = min(ROWS_AT_ONCE, SAMPLES_AT_ONCE // waves.shape[3])
+        for steps in torch.arange(self.steps).split(max(1, rows // max(1, len(targets)))):
             # From a perfectly flat line, a model that scales beats by their size sees one shape all the way.
-            start = flat + noise * torch.randn(waves.shape[2:], generator=generator)
+            draws = torch.stack([torch.randn(waves.shape[2:], generator=generator) for _ in steps])
+            # (waveforms, steps, batch, leads, samples)
+            way = (waves - flat)[:, None] - noise * draws[:, None]
+            left = 1 - (steps + 0.5) / self.steps
             with torch.enable_grad():
-                point = start.lerp(waves, (step + 0.5) / self.steps).requires_grad_()
-                moved = dict(enumerate(inputs)) | dict(zip(places, point, strict=True))
-                (gradient,) = torch.autograd.grad(log_odds(network(*moved.values()), targets).sum(), point)
-            evidence += (gradient * (waves - start)).sum(0)
+                points = (waves[:, None] - left[:, None, None, None] * way).requires_grad_()
+                moved = [
+                    points[places.index(place)].flatten(0, 1)
+                    if place in places
+                    else torch.cat([part] * len(steps))
+                    for place, part in enumerate(inputs)
+                ]
+                score = log_odds(network(*moved), targets.repeat(len(steps))).sum()
+                (gradient,) = torch.autograd.grad(score, points)
+            evidence += (gradient * way).sum((0, 1))
         return as_weights(evidence)
