@@ -1,17 +1,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from pydantic import Field
 
 from ecgfed_core.contracts import Explainer
+from ecgfed_plugins.task.cutting import BEATS
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
+    from ecgfed_core import RunConfig
+
 # A few examples spend their time in Python, so their steps share a batch of up to so many rows and samples.
 ROWS_AT_ONCE, SAMPLES_AT_ONCE = 64, 64_000
+# A network that finds beats finds false ones in noise, and they would be drawn as evidence.
+FOR_WHOLE_RECORDS = {"steps": 8, "noise": 0.0}
 
 
 class IntegratedGradients(Explainer):
@@ -19,8 +24,14 @@ class IntegratedGradients(Explainer):
 
     name = "integrated_gradients"
 
-    steps: int = Field(32, ge=1, le=1000, description="Gradients taken along the way.")
-    noise: float = Field(0.1, ge=0, le=5, description="On the flat line, in mV; drawn anew for each step.")
+    steps: int = Field(32, ge=1, le=1000, description="Gradients taken along the way; 8 for whole records.")
+    noise: float = Field(0.1, ge=0, le=5, description="On the flat line, in mV; 0 for whole records.")
+
+    def settled(self, config: RunConfig) -> Self:
+        if BEATS in config.task.offers():
+            return self
+        unset = {key: value for key, value in FOR_WHOLE_RECORDS.items() if key not in self.model_fields_set}
+        return self.model_copy(update=unset)
 
     def explain(self, network: nn.Module, inputs: Sequence[Tensor], targets: Tensor) -> Tensor:
         import torch

@@ -53,7 +53,7 @@ def test_every_model_has_a_default_explainer(model, undrawn):
         "segmenter.after": 22,
     }
     folder = train(TINY | {"dataset": {"name": "simulated", "patients": 4, "seconds": 8}}, small).folder
-    explanation = explain(folder, per_class=1)
+    explanation = explain(folder, per_class=1, options={"steps": 4})
     assert explanation.json == folder / "explanations/integrated_gradients.json"
     assert sum(explanation.figures["all"]["regions"].values()) == pytest.approx(1, abs=1e-4)
     assert explanation.figures["randomised_correlation"] < 0.99

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from ecgfed_core import load_config
 from ecgfed_core.learning.weights import build_network
 from ecgfed_core.testing import ExplainerSuite
 from ecgfed_core.testing.samples import SHAPE, sample_inputs
@@ -37,6 +38,12 @@ def test_a_beat_is_explained_alike_in_any_batch():
     network, inputs = build_network(model, SHAPE).eval(), sample_inputs(model.inputs(), 3)
     alone = explain(network, [part[2:] for part in inputs], torch.tensor([2]))
     torch.testing.assert_close(explain(network, inputs, torch.arange(3))[2:], alone)
+
+
+def test_whole_records_have_their_own_defaults_and_a_given_option_stays():
+    beats, records = (load_config(name) for name in ("mitdb", "challenge"))
+    assert IntegratedGradients().settled(beats).model_dump() == {"steps": 32, "noise": 0.1}
+    assert IntegratedGradients(steps=32).settled(records).model_dump() == {"steps": 32, "noise": 0}
 
 
 def test_without_evidence_the_weight_is_even():

@@ -142,7 +142,7 @@ def _choose(
     if unmet := list(config.unmet_needs(chosen)):
         raise EcgfedError(" ".join(unmet))
     check_installed([chosen])
-    return chosen
+    return chosen.settled(config)
 
 
 def _configured(plugin: type[Plugin], options: Mapping[str, Any]) -> Explainer:

@@ -26,7 +26,9 @@ def scattered(mask: Mask, recorded: Mask, rng: np.random.Generator) -> Mask:
     Leads that were masked alike stay alike, since a model can read in one lead what another hides.
     """
     control, held = np.zeros_like(mask), np.ix_(recorded.any(1), recorded.any(0))
-    patterns, pattern_of_lead = np.unique(mask[held], axis=0, return_inverse=True)
+    leads = [lead.tobytes() for lead in mask[held]]
+    distinct = sorted(set(leads))
+    patterns = mask[held][[leads.index(lead) for lead in distinct]]
     moved = np.zeros_like(patterns)
     for pattern, row in zip(patterns, moved, strict=True):
         edges = np.flatnonzero(np.diff(pattern, prepend=False, append=False))
@@ -34,5 +36,5 @@ def scattered(mask: Mask, recorded: Mask, rng: np.random.Generator) -> Mask:
         gaps = np.sort(rng.choice(len(row) - lengths.sum() + 1, len(lengths), replace=False))
         for end, length in zip(gaps + lengths.cumsum(), lengths, strict=True):
             row[end - length : end] = True
-    control[held] = moved.take(rng.permutation(pattern_of_lead.ravel()), 0)
+    control[held] = moved.take(rng.permutation(np.array([*map(distinct.index, leads)], np.int64)), 0)
     return control

@@ -20,6 +20,8 @@ BOX_MS, BOX_MV, LARGE = 40, 0.1, 5
 REACH_MV = 4.0
 # In even shares: steps above the first are marked, and the colours end at the second.
 THRESHOLD, HOTTEST = 2.0, 10.0
+# Less heat than this has no colour to speak of, and drawing it is most of the work.
+INVISIBLE = 0.25
 HEAT = ScalarMappable(
     Normalize(0, HOTTEST),
     LinearSegmentedColormap.from_list(
@@ -60,7 +62,7 @@ def draw_trace(
     """`shares` are in even shares, and their marks lie just above `foot`."""
     points, heat = np.column_stack([x, y]), (shares[:-1] + shares[1:]) / 2
     # The hottest are drawn last, or their neighbours would cover them.
-    order = heat.argsort()
+    order = heat.argsort()[np.count_nonzero(heat < INVISIBLE) :]
     segments = np.stack([points[:-1], points[1:]], 1)[order]
     colours = HEAT.to_rgba(heat[order])
     axes.add_collection(LineCollection(list(segments), colors=colours, lw=6 * weight, capstyle="round"))

@@ -42,7 +42,7 @@ class RecordPaper:
 
     def draw(self, axes: Axes, strip: Strip) -> None:
         x, recorded = np.arange(strip.signal.shape[1]) / self.shape.rate * SECOND, ~np.isnan(strip.signal)
-        top, names = 0, dict[int, str]()
+        top, names, cut = 0, dict[int, str](), list[str]()
         for lead, (low, high) in zip(self.order, self.spans, strict=True):
             zero, top = top - high, top - (high - low)
             names[zero] = self.shape.leads[lead]
@@ -50,7 +50,10 @@ class RecordPaper:
             if not recorded[lead].any():
                 self._say(axes, x[-1] / 2, zero, "Missing or unusable: the model was given zeros")
                 continue
-            y = zero + (strip.signal[lead] / BOX_MV).clip(low, high)
+            boxes = strip.signal[lead] / BOX_MV
+            y = zero + boxes.clip(low, high)
+            if ((boxes < low) | (boxes > high)).any():
+                cut.append(self.shape.leads[lead])
             draw_trace(axes, x, y, strip.weights[lead] * recorded.sum(), top, LINE_WEIGHT)
             axes.plot(PULSE[0], zero + PULSE[1], color="black", linewidth=LINE_WEIGHT, gid="pulse")
             if strip.own_shares:
@@ -65,7 +68,8 @@ class RecordPaper:
         draw_grid(axes, LINE_WEIGHT)
         axes.set_yticks(list(names), names.values(), size=9, weight="bold", color=INK, parse_math=False)
         scale = "A large box is 0.2 s by 0.5 mV, and the pulse is 1 mV."
-        axes.set_xlabel(f"Seconds from the record's start. {scale}", fontsize=9, labelpad=2)
+        scale += f"\nThe tallest waves are cut off in {', '.join(cut)}." if cut else ""
+        axes.set_xlabel(f"Seconds from the record's start. {scale}", size=9, labelpad=2, parse_math=False)
 
     @staticmethod
     def _span(strips: Sequence[Strip], lead: int) -> tuple[int, int]:

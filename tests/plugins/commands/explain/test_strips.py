@@ -13,7 +13,7 @@ from tests.plugins.commands.explain.planted import answered, planted
 
 def question_for(seconds, task=None, outputs=("PAC", "SB"), **more):
     """Each output is the sum of all samples, less 2."""
-    shape = Shape(classes=outputs, leads=["I", "II"], rate=10, samples=10 * seconds, example="window")
+    shape = Shape(classes=[*outputs], leads=["I", "II"], rate=10, samples=10 * seconds, example="window")
     weights = torch.ones(len(outputs), 2, shape.samples)
     return planted(task or Multilabel(), shape, weights, [-2.0] * len(outputs), **more)
 
