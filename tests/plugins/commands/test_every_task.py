@@ -1,4 +1,4 @@
-"""predict, evaluate, export, audit, inspect and explain, held against the runs of each task on one manifest."""
+"""The commands that use a finished model, held against the runs of each task on one manifest."""
 
 import json
 import re

@@ -78,7 +78,7 @@ def test_each_label_has_its_own_reason_even_where_another_is_likelier():
 
 
 def test_a_number_drops_in_its_own_units_and_in_both_directions():
-    """An output of 1 is 20 years: the ST segment adds 25 x 0.2 x 0.1 of it, and the QRS takes 24 x 2 x 0.005."""
+    """An output of 1 is 20 years. The ST segment adds 25 x 0.2 x 0.1, and the QRS takes 24 x 2 x 0.005."""
     weights = torch.zeros(1, 2, SHAPE.samples)
     weights[0, 1, ST], weights[0, 0, QRS] = 0.1, -0.005
     question = planted(Regression(), STRIP.model_copy(update={"classes": ["age"]}), weights, [0.0])
