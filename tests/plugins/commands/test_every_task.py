@@ -251,9 +251,9 @@ def test_explain_shows_predicts_answer_for_each_output(run_of, manifest, monkeyp
     explanation = explain(folder, out="out", per_class=1, options={"steps": 2})
     assert [picture.stem.partition("-")[2] for picture in explanation.pictures] == subjects
     listed = pd.read_csv(manifest, keep_default_na=False, index_col="path")
+    answers = {answer.record: answer.probabilities[0] for answer in predict(folder, manifest)}
     for output, strip in enumerate(strips):
-        row = listed.loc[f"{strip.caption[:3]}.hea"]
-        ((values,),) = (answer.probabilities for answer in predict(folder, manifest.parent / row.name))
+        row, values = listed.loc[f"{strip.caption[:3]}.hea"], answers[strip.caption[:3]]
         shown = [float(number) for number in re.findall(r"-?\d+\.?\d*", strip.title)]
         assert strip.signal.shape == ((1, 500) if name == "outside" else (12, 1000))
         expected = values.max() if name == "records" else values[output % len(values)]
