@@ -18,14 +18,14 @@ def subject(figures: Mapping[str, Any]) -> str:
 
 def summary(figures: Mapping[str, Any]) -> str:
     whole, alike, sentences = figures["all"], figures["randomised_correlation"], _masking(figures)
-    failed = [name for name, group in figures["called"].items() if not group["passes"]]
     if not whole["passes"]:
         sentences.append("That does not show the heat to be the reason for the calls.")
         if figures["explainer"]["name"] != DEFAULT_EXPLAINER:
             sentences.append(f"Try --explainer {DEFAULT_EXPLAINER}.")
-    elif failed and figures["explained"] != "class":
-        # Among classes one always fails: that which the model gives a flat line.
-        sentences.append(f"For {', '.join(failed)}, the check does not show the heat to be the reason.")
+    elif figures["explained"] != "class":  # Among classes one always fails: that of a flat line.
+        failed = {name: group for name, group in figures["called"].items() if not group["passes"]}
+        for reason, names in _by_reason(failed, figures["margin"]).items():
+            sentences.append(f"For {', '.join(names)}, the heat fails that check: {reason}.")
     if fields := whole.get("field_changes"):
         sentences.append(f"The model also reads {', '.join(fields)}, which heat cannot show.")
     if figures["constant"]["timing"]:
@@ -39,9 +39,22 @@ def summary(figures: Mapping[str, Any]) -> str:
         if figures["constant"]["lead_weights"]:
             sentences.append(f"The model weighs the leads the same whatever the ECG ({shares}).")
             sentences.append("That is no finding about any patient.")
-        else:
+        elif figures["explained"] == "class":  # Labels have little to do with each other.
             sentences.append(f"Heaviest leads: {shares}.")
     return " ".join(sentences)
+
+
+def _by_reason(failed: Mapping[str, Any], margin: float) -> dict[str, list[str]]:
+    names: dict[str, list[str]] = {}
+    for name, group in failed.items():
+        trails = group["drop"]["top"] - group["drop"]["random"] > margin
+        reason = (
+            "it beats random steps, but trails the tallest"
+            if trails
+            else "it does not clearly beat random steps"
+        )
+        names.setdefault(reason, []).append(name)
+    return names
 
 
 def _masking(figures: Mapping[str, Any]) -> list[str]:
