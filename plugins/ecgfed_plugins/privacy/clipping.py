@@ -3,10 +3,12 @@
 A unit is `group` examples in a row, and its gradient is their mean.
 """
 
+import inspect
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -141,7 +143,7 @@ def _gram(rows: Tensor) -> Tensor:
 
 @contextmanager
 def clipper_for(network: Any, group: int, clip: float) -> Iterator[Clipper]:
-    """The network's own `example_gradients` if it has one, else the linear route, else Opacus's hooks."""
+    """The network's own `example_gradients`, else the linear route, else Opacus's hooks or a loop."""
     if any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in network.modules()):
         raise EcgfedError("The model's BatchNorm keeps statistics of its data without noise. Use GroupNorm.")
     with ExitStack() as undo:
@@ -153,16 +155,45 @@ def clipper_for(network: Any, group: int, clip: float) -> Iterator[Clipper]:
                 if isinstance(layer, nn.Linear):
                     undo.enter_context(layer.register_forward_hook(clipper.record))
             yield clipper
+        elif not all(map(_hooks_can_follow, network.modules())):
+            yield RowClipper(network, group, clip, 16, partial(_looped_rows, network))
         else:
             hooked = GradSampleModule(network, loss_reduction="sum")
             undo.callback(hooked.to_standard_module)
+            undo.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("ignore", "Full backward hook is firing")
             yield RowClipper(network, group, clip, 16, lambda *arguments: _hooked_rows(hooked, *arguments))
 
 
 def _hooked_rows(hooked: Any, inputs: Sequence[Tensor], losses: Losses) -> list[Tensor]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Full backward hook is firing")
-        losses(hooked(*inputs)).sum().backward()
+    losses(hooked(*inputs)).sum().backward()
     rows = [parameter.grad_sample for parameter in hooked.parameters() if parameter.requires_grad]
     hooked.zero_grad(set_to_none=True)
+    if all(row is not None for row in rows):
+        return rows
+    # A layer was never called, though its weights may have been used.
+    hooked.disable_hooks()
+    rows = _looped_rows(hooked, inputs, losses)
+    hooked.enable_hooks()
     return rows
+
+
+def _hooks_can_follow(layer: nn.Module) -> bool:
+    """Opacus runs a layer that it does not know again on its first input alone, and refuses its buffers."""
+    if not any(parameter.requires_grad for parameter in layer.parameters(recurse=False)):
+        return True
+    known = type(layer) in GradSampleModule.GRAD_SAMPLERS
+    return not [*layer.buffers()] and (known or len(inspect.signature(layer.forward).parameters) == 1)
+
+
+def _looped_rows(network: nn.Module, inputs: Sequence[Tensor], losses: Losses) -> list[Tensor]:
+    """One example at a time: slow, and right for any network."""
+    parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    outputs = [network(*own) for own in zip(*(part.split(1) for part in inputs), strict=True)]
+    joined = torch.cat(outputs).detach().requires_grad_()
+    (slopes,) = torch.autograd.grad(losses(joined).sum(), joined)
+    each = [
+        torch.autograd.grad(output, parameters, slope, materialize_grads=True)
+        for output, slope in zip(outputs, slopes.split(1), strict=True)
+    ]
+    return [torch.stack(own) for own in zip(*each, strict=True)]

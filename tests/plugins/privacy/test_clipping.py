@@ -26,10 +26,46 @@ class Stranger(nn.Module):
         return self.classifier(self.norm(self.convolution(signal)).relu().mean(2))
 
 
+class TwoInputs(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.classifier, self.gain = nn.Linear(2, 3), nn.Parameter(torch.ones(3))
+
+    def forward(self, signal, rr):
+        return self.classifier(signal.std(2)) + self.gain * rr[:, :1]
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm, self.attention = (
+            nn.LSTM(2, 3, batch_first=True),
+            nn.MultiheadAttention(3, 1, batch_first=True),
+        )
+
+    def forward(self, signal):
+        steps = self.lstm(signal[..., ::20].mT)[0]
+        return self.attention(steps, steps, steps)[0].mean(1)
+
+
+class Borrower(nn.Module):
+    """It uses a layer's weights without calling the layer."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(2, 3), nn.Linear(3, 3)
+
+    def forward(self, signal):
+        return functional.linear(self.first(signal.std(2)), self.second.weight, self.second.bias)
+
+
+STRANGERS = {"stranger": Stranger, "two inputs": TwoInputs, "recurrent": Recurrent, "borrower": Borrower}
+
+
 def prepare(name, count):
-    if name == "stranger":
+    if name in STRANGERS:
         torch.manual_seed(0)
-        return Stranger(), sample_inputs(["signal"], count)
+        return STRANGERS[name](), sample_inputs(["signal", "rr"][: 1 + (name == "two inputs")], count)
     options = {key: 0.0 for key in ("dropout", "noise") if key in MODELS[name].model_fields}
     model = load_config({"model": {"name": name, **options}, "privacy": "opacus"}).model
     network = build_network(model, SHAPE)
@@ -59,7 +95,7 @@ def clipped_sum(network, inputs, labels, group, clip, autocast=nullcontext):
 
 
 @pytest.mark.parametrize("group", [1, 3])
-@pytest.mark.parametrize("name", [*MODELS, "stranger"])
+@pytest.mark.parametrize("name", [*MODELS, *STRANGERS])
 def test_equals_a_plain_loop(name, group):
     (network, inputs), labels = prepare(name, 12), torch.tensor([0, 1, 2, 2, 2, 1, 0, 0, 0, 1, 2, 0])
     total = clipped_sum(network, inputs, labels, group, clip=1e9)
