@@ -12,6 +12,7 @@ from ecgfed_core.testing.samples import SHAPE, sample_inputs
 from ecgfed_plugins.privacy.clipping import clipper_for
 
 MODELS = {model.name: model for model in Catalog().every("model")}
+RANDOM_PARTS = {"dropout": 0.0, "noise": 0.0, "augment": False}
 
 
 class Stranger(nn.Module):
@@ -66,7 +67,7 @@ def prepare(name, count):
     if name in STRANGERS:
         torch.manual_seed(0)
         return STRANGERS[name](), sample_inputs(["signal", "rr"][: 1 + (name == "two inputs")], count)
-    options = {key: 0.0 for key in ("dropout", "noise") if key in MODELS[name].model_fields}
+    options = {key: off for key, off in RANDOM_PARTS.items() if key in MODELS[name].model_fields}
     model = load_config({"model": {"name": name, **options}, "privacy": "opacus"}).model
     network = build_network(model, SHAPE)
     with torch.no_grad():
