@@ -157,7 +157,7 @@ class Labels(Question):
         label, absent = case.called % len(self.outputs), case.called >= len(self.outputs)
         threshold = torch.tensor(self.model.thresholds[label]).sigmoid()
         call = (
-            f"{self.outputs[label]} {'not called' if absent else 'called'}: "
+            f"{self.outputs[label]} {'not called, with the evidence against it' if absent else 'called'}: "
             f"{self.value(case.answer.outputs, label)}, threshold {threshold:.3f}"
         )
         if case.answer.target is None:

@@ -55,7 +55,9 @@ class RecordPaper:
             if ((boxes < low) | (boxes > high)).any():
                 cut.append(self.shape.leads[lead])
             draw_trace(axes, x, y, strip.weights[lead] * recorded.sum(), top, LINE_WEIGHT)
-            axes.plot(PULSE[0], zero + PULSE[1], color="black", linewidth=LINE_WEIGHT, gid="pulse")
+            axes.plot(
+                PULSE[0], zero + PULSE[1], color="black", lw=LINE_WEIGHT, gid="pulse", zorder=3, clip_on=False
+            )
             if strip.own_shares:
                 names[zero] += f"\n{strip.weights[lead].sum():.0%}"
         if len(padding := x[~np.logical_or.accumulate(recorded.any(0)[::-1])[::-1]]):

@@ -55,7 +55,7 @@ class StripMaker:
         caption = "\n".join(["; ".join([caption, *self._fields(case)]), *answer.notes[:1]])
         title = self.question.title(case)
         if not isinstance(self.question, Classes):  # Too long for the width of a beat.
-            title = title.replace(": ", ":\n", 1).replace(". ", "\n")
+            title = title.replace(": ", ":\n", 1).replace(". ", "\n").replace(", with", ",\nwith")
         return Strip(case.inputs[0].numpy(), self._heat(batch)[0], title, caption, self.own_shares)
 
     def _stretch(self, case: Case) -> Strip:

@@ -33,7 +33,9 @@ def test_a_label_is_shown_in_its_likeliest_window_beside_the_whole_records_proba
     called, unknown = (strip_of(question, case) for case in question.cases(answer))
     # The mean of sigmoid(-2), twice, and sigmoid(2).
     assert called.title == "PAC called: p = 0.373, threshold 0.269. True label: present (right)"
-    assert unknown.title == "SB not called: p = 0.373, threshold 0.500. True label: unknown"
+    assert unknown.title == (
+        "SB not called, with the evidence against it: p = 0.373, threshold 0.500. True label: unknown"
+    )
     assert called.start == 14 and called.weights[1, 30] == pytest.approx(1)
     assert "Called: PAC. True: PAC. Unknown: SB." in called.caption
     assert "3 of the record's 8 windows" in called.caption and "alone gives p = 0.881" in called.caption
