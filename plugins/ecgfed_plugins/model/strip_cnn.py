@@ -16,7 +16,7 @@ class StripCnn(Model):
 
     name = "strip_cnn"
 
-    width: int = Field(48, ge=4, le=512, description="Channels of each convolution.")
+    width: int = Field(32, ge=4, le=512, description="Channels of each convolution.")
     dropout: float = Field(0.2, ge=0, lt=1, description="The share of features dropped in training.")
     augment: bool = Field(True, description="Vary gain, noise, filtering, leads and length in training.")
     fields: list[str] = Field([], description="Numbers to read beside the signal, such as age and sex.")

@@ -9,12 +9,14 @@ from ecgfed_plugins.model.networks.resampling import Resampling
 from ecgfed_plugins.model.networks.strip_augmentation import vary_strip
 from ecgfed_plugins.model.networks.strip_beats import (
     BEFORE,
+    WINDOW,
     BeatComparison,
     BeatFinder,
     average_beat,
     cut_windows,
 )
-from ecgfed_plugins.model.networks.strip_rhythm import rhythm_measures
+from ecgfed_plugins.model.networks.strip_leads import activity, lead_measures
+from ecgfed_plugins.model.networks.strip_rhythm import rhythm_measures, usual_interval
 from ecgfed_plugins.model.strip_cnn import StripCnn
 from ecgfed_plugins.privacy.clipping import clipper_for
 
@@ -58,7 +60,8 @@ def test_it_finds_each_beat_and_the_heart_rate(heart_rate):
     peaks = read(signal)[0]
     found = peaks.times[peaks.found > 0].numpy() / 100
     np.testing.assert_allclose(found, times, atol=0.015)
-    assert 60 / (0.8 * np.exp(rhythm(signal)[0][0] / 3)) == pytest.approx(heart_rate, rel=0.006)
+    interval = usual_interval(torch.tensor(rhythm(signal)[0])[None])
+    assert 60 / interval.item() == pytest.approx(heart_rate, rel=0.006)
 
 
 def test_irregularity_is_the_median_change_between_log_intervals():
@@ -79,8 +82,26 @@ def test_a_premature_beat_stands_out_by_how_early_it_is():
 def test_an_ectopic_beat_stays_out_of_the_average():
     times = steady(60)
     _, windows, likeness = read(strip(np.delete(times, 4)) + strip(times[4:5], waves=VENTRICULAR))
-    expected = strip([1.0])[..., 100 - BEFORE :][..., : windows.shape[3]]
+    expected = strip([1.0])[..., 100 - BEFORE :][..., :WINDOW]
     torch.testing.assert_close(average_beat(windows, likeness.weights), expected, atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize("interval", [0.5, 1.2])
+def test_it_measures_each_leads_qrs_and_t_wave_at_any_heart_rate(interval):
+    waves = ((0, 0.015, 1.0), (0.3 * interval**0.5 - 0.04, 0.04 * interval**0.5, 0.1))
+    beat = strip([BEFORE / 100], waves=waves)[..., :WINDOW] + 0.5
+    qrs, t_wave = (own[0].numpy() for own in lead_measures(beat, torch.tensor([[interval]])))
+    np.testing.assert_allclose(qrs[:, :2], 2 * np.sign([GAINS, GAINS]).T, atol=0.2)
+    np.testing.assert_allclose(np.exp(qrs[:, 2]) - 0.1, abs(GAINS), atol=0.01)
+    highest, lowest = 0.2 * np.arctanh((t_wave[:, 0] + 1) / 2), 0.1 * np.arctanh((t_wave[:, 1] - 0.5) / 2)
+    np.testing.assert_allclose(highest + lowest, 0.1 * GAINS, atol=0.01)
+
+
+def test_activity_does_not_depend_on_the_hearts_axis():
+    beat = strip([BEFORE / 100])[..., :WINDOW]
+    turned = torch.linalg.qr(torch.randn(3, 3, generator=torch.Generator().manual_seed(0))).Q @ beat
+    torch.testing.assert_close(activity(turned), activity(beat), atol=1e-4, rtol=0)
+    assert activity(beat)[0, 0].argmax() == BEFORE
 
 
 @pytest.mark.parametrize("rate", [50, 257, 500])

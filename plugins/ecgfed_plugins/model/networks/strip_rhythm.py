@@ -61,6 +61,11 @@ def rhythm_measures(peaks: Peaks, likeness: Likeness) -> tuple[Tensor, Tensor]:
     return torch.cat(strip, 1), torch.stack(beats, 2)
 
 
+def usual_interval(strip_measures: Tensor) -> Tensor:
+    """(batch, 1): the median seconds between beats."""
+    return TYPICAL_RR * (strip_measures[:, :1] / 3).exp()
+
+
 def _change(intervals: Tensor, timed: Tensor, apart: int) -> tuple[Tensor, Tensor]:
     """Each interval against an earlier one, and where both exist."""
     both = timed * shifted(timed, apart)
