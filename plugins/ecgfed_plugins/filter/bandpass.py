@@ -1,6 +1,8 @@
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from ecgfed_core import EcgfedError
@@ -23,7 +25,7 @@ class Bandpass(Filter):
         return self
 
     def apply(self, signal: Floats, rate: float) -> Floats:
-        from scipy.signal import butter, sosfiltfilt
+        from scipy.signal import sosfiltfilt
 
         if self.low >= rate / 2:
             raise EcgfedError(
@@ -31,8 +33,16 @@ class Bandpass(Filter):
             )
         if not signal.size:
             return signal
-        edges, kind = ((self.low, self.high), "bandpass") if self.high < rate / 2 else (self.low, "highpass")
-        sections = butter(self.order, edges, kind, fs=rate, output="sos")
+        sections = _sections(self.order, self.low, self.high, rate)
         # One period of the lowest frequency lets the filter settle before the record starts.
         padding = min(round(rate / self.low), signal.shape[1] - 1)
         return np.asarray(sosfiltfilt(sections, signal, padtype="even", padlen=padding), np.float32)
+
+
+@lru_cache
+def _sections(order: int, low: float, high: float, rate: float) -> NDArray[np.float64]:
+    """Designing the filter takes longer than running it over a ten-second record."""
+    from scipy.signal import butter
+
+    edges, kind = ((low, high), "bandpass") if high < rate / 2 else (low, "highpass")
+    return np.asarray(butter(order, edges, kind, fs=rate, output="sos"))
