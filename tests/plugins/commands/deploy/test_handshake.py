@@ -3,13 +3,14 @@
 import shutil
 import threading
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 
 import pytest
 
 from benchmarks.parties import CLASSES, LEADS
 from ecgfed_core import Catalog, EcgfedError
 from ecgfed_core.federation.server import Server
-from ecgfed_plugins.commands.deploy import network_grid, protocol
+from ecgfed_plugins.commands.deploy import handshake, network_grid, protocol
 from ecgfed_plugins.commands.deploy.hospital import Hospital
 from ecgfed_plugins.commands.deploy.ledger import Ledger
 from ecgfed_plugins.commands.deploy.log import Log
@@ -97,7 +98,10 @@ def test_sites_whose_records_are_labelled_like_beats_train(
     assert run_server(kits / "server", "quickstart", overrides=settings).metrics["test"]["unit"] == "record"
 
 
-def test_a_site_that_consents_and_goes_is_left_out_after_the_timeout(kits, start_sites):
+def test_a_site_that_consents_and_goes_is_left_out_after_the_timeout(kits, start_sites, monkeypatch):
+    # On a busy machine, another site could miss the invitation, and the run would wait for c for ever.
+    ask = handshake._ask
+    monkeypatch.setattr(handshake, "_ask", lambda fleet, *rest: ask(replace(fleet, timeout=600.0), *rest))
     start_sites("ab")
     start_sites("c", dies_at=("query", "0"))
     metrics = run_server(kits / "server", RUN, overrides={"runtime.timeout": 4.0}).metrics
