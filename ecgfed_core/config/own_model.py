@@ -189,7 +189,7 @@ class OwnModel(Model):
         with torch.enable_grad():
             outputs = self._forward(network.train(), shape, 4)
             with self._network.blamed("its gradients cannot be computed"):
-                outputs.sum().backward()  # type: ignore[no-untyped-call]
+                outputs.sum().backward()
         for path, layer in network.named_modules():
             buffers = layer.named_buffers(path, recurse=False)
             moved = (
@@ -225,8 +225,8 @@ class OwnModel(Model):
 
 
 def _inputs_of(forward: Factory) -> tuple[str, ...]:
-    _, *further = [*inspect.signature(forward).parameters.values()] or [None]
-    required = (own for own in further if own and own.default is own.empty)
+    further = [*inspect.signature(forward).parameters.values()][1:]
+    required = (own for own in further if own.default is own.empty)
     return ("signal", *(own.name for own in required if own.kind <= own.POSITIONAL_OR_KEYWORD))
 
 

@@ -102,8 +102,8 @@ class RunFile:
             table = with_model(table, catalog.add_network(model))
         elif model:
             table = anchor(with_model(table, model), Path())
-        elif file := file_in(model_in(table)):
-            check_allowed(file, path, "network")
+        elif network := file_in(model_in(table)):
+            check_allowed(network, path, "network")
         catalog.use_network(model_in(table))
         gone = [
             point

@@ -46,6 +46,9 @@ class Dataset(Plugin):
     def read(self, source: Source) -> Recording:
         """At its own rate, with all its leads. Raise `UnusableRecordError` to have it left out and listed."""
 
+    def members(self) -> Sequence[Dataset]:
+        return [self]
+
     def unit(self) -> Unit:
         """What labels belong to, and so what is scored."""
         return "beat"

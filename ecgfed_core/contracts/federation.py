@@ -42,7 +42,8 @@ class Aggregator(Plugin):
 
     def select(self, sites: Sequence[str], rng: np.random.Generator) -> list[str]:
         """At the server: which of the sites in good standing train this round."""
-        return [sites[index] for index in sorted(rng.permutation(len(sites))[: self.how_many(len(sites))])]
+        drawn = rng.permutation(len(sites))[: self.how_many(len(sites))]
+        return [sites[index] for index in sorted(drawn.tolist())]
 
     def how_many(self, sites: int) -> int:
         return max(1, round(self.fraction * sites))

@@ -65,7 +65,7 @@ class Plugin(Options):
         """What the user must be told with every result of the run."""
         return ()
 
-    def members(self) -> Sequence[Self]:
+    def members(self) -> Sequence[Plugin]:
         """The plugins that this one is made of, where a run file lists several."""
         return [self]
 

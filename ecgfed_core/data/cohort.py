@@ -83,7 +83,8 @@ class Cohort:
             inputs[name] = np.asarray(np.memmap(path, np.float32, "r", shape=shape))
         shared = {key.removeprefix(_OF_RECORD): arrays.pop(key) for key in [*arrays] if _OF_RECORD in key}
         facts.update(arrays, inputs=inputs, record_inputs=shared, shape=Shape(**facts["shape"]))
-        return cls(folder, **facts | {"notes": [RecordNote(*note) for note in facts["notes"]]})
+        facts["notes"] = [RecordNote(*note) for note in facts["notes"]]
+        return cls(folder, **facts)
 
 
 def write_cohort(

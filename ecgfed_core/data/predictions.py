@@ -30,8 +30,11 @@ class Predictions:
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        rows = {key: np.concatenate([vars(part)[key] for part in parts]) for key in vars(parts[0])}
-        return cls(**rows | {"missed": np.sum([part.missed for part in parts], 0)})
+        rows: dict[str, Any] = {
+            key: np.concatenate([vars(part)[key] for part in parts]) for key in vars(parts[0])
+        }
+        rows["missed"] = np.sum([part.missed for part in parts], 0)
+        return cls(**rows)
 
     def rows(self, chosen: NDArray[Any] | slice) -> Self:
         rows = {key: array[chosen] for key, array in vars(self).items() if key != "missed"}

@@ -110,7 +110,7 @@ class BareGrid(Grid):
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
         raise NotImplementedError("A round is one call of send_and_receive.")
 
-    def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
+    def pull_messages(self, *ids: Any, **named: Any) -> Iterable[Message]:
         raise NotImplementedError("A round is one call of send_and_receive.")
 
 
@@ -130,4 +130,5 @@ def _request(sealed: bytes, run_id: int, node: int, kind: str, number: int) -> M
     metadata = Metadata(
         run_id, "", SERVER_NODE, node, "", str(number), time.time(), DEFAULT_TTL, kind, src_task_id=1
     )
-    return Message(content=to_records(sealed), metadata=metadata)
+    message: Message = Message(content=to_records(sealed), metadata=metadata)  # type: ignore[call-overload]
+    return message

@@ -1,6 +1,7 @@
 """Filters that move nothing in time."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,8 @@ _POOLS = ThreadpoolController()
 
 def multiply(left: Floats, right: Floats) -> Floats:
     with _POOLS.limit(limits=1, user_api="blas"):
-        return left @ right
+        product: Floats = left @ right
+    return product
 
 
 class Fir:
@@ -68,7 +70,7 @@ def _low_taps(edge: float, seconds: float, rate: float) -> Floats:
 def smoother(seconds: float, rate: float, step: int = 1) -> Fir:
     """A Hann window of exactly this length, however few samples it spans."""
     reach = int(seconds * rate / 2)
-    taps = np.cos(np.pi * np.arange(-reach, reach + 1) / (seconds * rate)) ** 2
+    taps: NDArray[Any] = np.cos(np.pi * np.arange(-reach, reach + 1) / (seconds * rate)) ** 2
     return Fir(taps / taps.sum(), step)
 
 

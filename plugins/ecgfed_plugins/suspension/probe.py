@@ -98,7 +98,7 @@ def _probe(checkup: Checkup, pool: Integers) -> Probe | None:
     cohort, config = checkup.cohort, checkup.config
     strata, most = config.task.strata(cohort.targets[pool], cohort.shape), MOST_BEATS
     if cohort.shape.example != "beat":
-        share = OTHER_EXAMPLES_IN_ALL // max(1, np.count_nonzero(np.bincount(strata) >= FEWEST_EXAMPLES))
+        share = OTHER_EXAMPLES_IN_ALL // max(1, int((np.bincount(strata) >= FEWEST_EXAMPLES).sum()))
         most = int(np.clip(share, FEWEST_EXAMPLES, MOST_OTHER_EXAMPLES))
     rows = pool[probe_rows(strata, cohort.patients[pool], most, stream(config.seed, "probe", checkup.site))]
     return Probe(checkup, rows) if len(rows) else None

@@ -20,7 +20,7 @@ def spectral_convolution(inputs: Tensor, weight: Tensor, bias: Tensor, dilation:
     steps = len(inputs)
     if spare := -steps % dilation:
         inputs = torch.cat([inputs, inputs.new_zeros(spare, *inputs.shape[1:])])
-    outputs: Tensor = _SpectralConvolution.apply(  # type: ignore[no-untyped-call]
+    outputs: Tensor = _SpectralConvolution.apply(
         inputs.contiguous(), weight.to(inputs.dtype), bias.to(inputs.dtype), dilation
     )
     return outputs[:steps] if spare else outputs

@@ -18,7 +18,7 @@ def received_attention(queries: Tensor, keys: Tensor) -> Tensor:
     queries = queries / math.sqrt(queries.shape[-1])
     if not takes_fast_path(queries):
         return (queries.transpose(0, 1) @ keys.permute(1, 2, 0)).softmax(-1).mean(1)
-    totals: Tensor = _AttentionTotals.apply(queries, keys)  # type: ignore[no-untyped-call]
+    totals: Tensor = _AttentionTotals.apply(queries, keys)
     return totals / totals.shape[1]
 
 

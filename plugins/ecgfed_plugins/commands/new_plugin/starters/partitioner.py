@@ -13,7 +13,7 @@ class Starter(Partitioner):
 
     def deal(self, counts: Integers, origins: Sequence[str], rng: np.random.Generator) -> Integers:
         longest_first = np.lexsort((rng.random(len(counts)), -counts.sum(1)))
-        return np.argsort(longest_first) % self.sites
+        return np.asarray(np.argsort(longest_first) % self.sites, np.int64)
 
 
 @hookimpl

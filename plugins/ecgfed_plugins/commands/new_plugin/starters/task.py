@@ -72,7 +72,7 @@ class Starter(Task):
         return replace(one, targets=np.array([[(heart_rate - USUAL) / SPREAD]], np.float32))
 
     def losses(self, outputs: Floats, targets: NDArray[Any]) -> NDArray[np.float64]:
-        return np.abs(outputs.astype(np.float64) - targets)[:, 0]
+        return np.asarray(np.abs(outputs - targets)[:, 0], np.float64)
 
     def statistics(self, predictions: Predictions, shape: Shape, detail: Detail) -> Statistics:
         """Sums, since those of several sites add up, where means would not."""
