@@ -61,7 +61,7 @@ class _WithOnlyFields(Dataset):
     def table(self) -> dict[str, object]:
         return {"name": self.name, "kept": self.kept}
 
-    def members(self) -> Sequence[Dataset]:  # type: ignore[override]
+    def members(self) -> Sequence[Dataset]:
         return [self, *self.whole.members()]
 
     def offers(self) -> Collection[Capability]:
