@@ -91,7 +91,8 @@ def cut_windows(signal: Tensor, places: Tensor) -> Tensor:
     """(batch, leads, slots, WINDOW), with each place at `BEFORE`."""
     index = (places[..., None] + torch.arange(WINDOW, device=places.device)).flatten(1)
     cut = functional.pad(signal, (BEFORE, WINDOW)).gather(2, index[:, None].expand(-1, signal.shape[1], -1))
-    return cut.unflatten(2, (places.shape[1], WINDOW))
+    windows: Tensor = cut.unflatten(2, (places.shape[1], WINDOW))
+    return windows
 
 
 def average_beat(windows: Tensor, weights: Tensor) -> Tensor:
