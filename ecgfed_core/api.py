@@ -136,6 +136,8 @@ def _complete(job: Job, resume: bool) -> None:
                     f"{folder.path} was trained before its {edited} changed. Choose another --out."
                 )
             job.observer.note(f"The {edited} has changed, so this run's rounds are of two versions of it.")
+        if not folder.metrics.exists():
+            folder.keep_network(config)
         if any(folder.path.rglob(SITE_STATE)):
             check_unchanged(folder, fingerprint_of(config.dataset.sources(job.observer)))
         whole = not (resume and _mend(job)) and folder.metrics.exists()

@@ -13,7 +13,7 @@ import pluggy
 from ecgfed_core import contracts, hookspecs
 from ecgfed_core.config.own_code import NetworkFile
 from ecgfed_core.config.own_model import PASSED, Factory, Network, OwnModel, file_in, takes_shape
-from ecgfed_core.config.plugin_files import allow, describe_failure, import_file
+from ecgfed_core.config.plugin_files import allow, allow_content, describe_failure, import_file
 from ecgfed_core.contracts import Plugin
 from ecgfed_core.contracts.federation import Job
 from ecgfed_core.errors import EcgfedError, did_you_mean
@@ -109,10 +109,10 @@ class Catalog:
             self.add_network(NetworkFile.read(path), name.rpartition(":")[2])
 
     def add_network(self, source: NetworkFile | Factory, attribute: str = "") -> str:
-        """Take a class or factory, or run a file and let run folders use it. Gives the model's name."""
+        """Take a class or factory, or run a file and let run folders use its code. Gives the model's name."""
         if isinstance(source, NetworkFile):
             network = Network.in_file(source, attribute)
-            allow(source.path)
+            allow_content(network.sha256)
         else:
             network = Network.passed(source)
         self.networks[network.name] = network

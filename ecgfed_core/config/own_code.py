@@ -18,6 +18,10 @@ from types import CodeType, ModuleType
 from typing import Any, Self
 
 from ecgfed_core.errors import EcgfedError
+from ecgfed_core.storage import write_file
+
+# In a run folder: the network's files as they were when it trained.
+NETWORK_COPY = "network"
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,10 @@ class NetworkFile:
         texts = {name: text.hex() for name, (_, text) in self.sources.items()}
         texts[""] = texts.pop(_module_of(self.path))
         return hashlib.sha256(json.dumps(texts, sort_keys=True).encode()).hexdigest()
+
+    def copy_to(self, folder: Path) -> None:
+        for path, source in self.sources.values():
+            write_file(folder / path.relative_to(self.path.parent), source)
 
     def load(self) -> ModuleType:
         package = "network_" + hashlib.sha256(bytes(self.path) + self.sha256.encode()).hexdigest()[:12]

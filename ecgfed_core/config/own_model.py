@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import ConfigDict, Field, JsonValue
 
-from ecgfed_core.config.combinations import unmet_needs
+from ecgfed_core.config.combinations import overrides, unmet_needs
 from ecgfed_core.config.own_code import NetworkFile, digest_of_object
-from ecgfed_core.contracts import BATCH_STATISTICS, Model, Shape
+from ecgfed_core.contracts import BATCH_STATISTICS, Model, Shape, Task
 from ecgfed_core.errors import EcgfedError, did_you_mean
 
 if TYPE_CHECKING:
@@ -166,14 +166,14 @@ class OwnModel(Model):
             return []  # The run's own check names the input.
         try:
             with _own_randomness():
-                layer = self._try(shape)
+                layer = self._try(shape, raw=overrides(config.task, Task, "values"))
         except EcgfedError as error:
             return [str(error)]
         needs = {BATCH_STATISTICS: f"Replace its {layer} with nn.GroupNorm or nn.LayerNorm."}
         unmet = unmet_needs(self, config.plugins, needs) if layer else ()
         return [line.replace(self.title, "it", 1) for line in unmet]
 
-    def _try(self, shape: Shape) -> str | None:
+    def _try(self, shape: Shape, raw: bool) -> str | None:
         """Score and take a step on made-up inputs. Names any layer that keeps batch statistics."""
         import torch
 
@@ -188,6 +188,8 @@ class OwnModel(Model):
         before = {name: buffer.clone() for name, buffer in network.named_buffers()}
         with torch.enable_grad():
             outputs = self._forward(network.train(), shape, 4)
+            if raw and outputs.grad_fn and outputs.grad_fn.name().startswith(("Sigmoid", "Softmax")):
+                raise EcgfedError("its forward ends in a sigmoid or softmax. Remove that, and return logits.")
             with self._network.blamed("its gradients cannot be computed"):
                 outputs.sum().backward()
         for path, layer in network.named_modules():

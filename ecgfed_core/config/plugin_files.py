@@ -51,6 +51,16 @@ def is_allowed(path: Path) -> bool:
     return path.is_absolute() and path.is_file() and _mark(path).exists()
 
 
+def allow_content(sha256: str) -> None:
+    """Note that the user ran this very code, wherever a copy of it may lie."""
+    if not is_allowed_content(sha256):
+        write_file(_marks() / sha256, b"")
+
+
+def is_allowed_content(sha256: str) -> bool:
+    return (_marks() / sha256).exists()
+
+
 def check_allowed(path: Path, config: Path, kind: str = "plugin") -> None:
     """Opening a run folder from someone else must not run their code."""
     if not path.is_file():
@@ -63,4 +73,8 @@ def check_allowed(path: Path, config: Path, kind: str = "plugin") -> None:
 
 
 def _mark(path: Path) -> Path:
-    return cache_home().with_name("allowed") / hashlib.sha256(bytes(path.resolve())).hexdigest()
+    return _marks() / hashlib.sha256(bytes(path.resolve())).hexdigest()
+
+
+def _marks() -> Path:
+    return cache_home().with_name("allowed")

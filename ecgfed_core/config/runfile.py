@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from ecgfed_core.config.catalog import CONTRACTS, Catalog
+from ecgfed_core.config.own_code import NETWORK_COPY, NetworkFile
 from ecgfed_core.config.own_model import Factory, file_in
-from ecgfed_core.config.plugin_files import check_allowed, is_allowed
+from ecgfed_core.config.plugin_files import check_allowed, is_allowed, is_allowed_content
 from ecgfed_core.config.registry import Registry
 from ecgfed_core.config.run_config import RunConfig
 from ecgfed_core.config.tables import (
@@ -103,8 +104,9 @@ class RunFile:
         elif model:
             table = anchor(with_model(table, model), Path())
         elif network := file_in(model_in(table)):
-            check_allowed(network, path, "network")
-        catalog.use_network(model_in(table))
+            table = with_model(table, _network_as_trained(table, network, path, catalog))
+        if model:
+            catalog.use_network(model_in(table))
         gone = [
             point
             for point in ONLY_FOR_TRAINING
@@ -215,6 +217,16 @@ class RunFile:
 
 def _without(table: Mapping[str, Any], keys: Iterable[str]) -> Table:
     return {key: value for key, value in table.items() if key not in keys}
+
+
+def _network_as_trained(table: Table, file: Path, config: Path, catalog: Catalog) -> str:
+    """Load the run folder's copy, since the file itself may have been edited for the next experiment."""
+    copy, attribute = config.parent.resolve() / NETWORK_COPY / file.name, model_in(table).rpartition(":")[2]
+    if not copy.is_file():
+        raise EcgfedError(f"{config} needs the network file {copy}. Restore it, or pass `model=` in Python.")
+    if not is_allowed_content((code := NetworkFile.read(copy)).sha256):
+        check_allowed(copy, config, "network")
+    return catalog.add_network(code, attribute)
 
 
 def _plugin_files(table: Table) -> list[Path]:

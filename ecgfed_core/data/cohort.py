@@ -1,6 +1,6 @@
 """All the examples of a dataset, held on disk so that any number of processes can share them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
@@ -59,6 +59,8 @@ class Cohort:
     labelled: NDArray[np.bool_]
     samples: Integers
     records: Integers
+    # Those that the dataset names, and of which no record was kept.
+    lost_sites: Sequence[str] = ()
 
     @cached_property
     def patients(self) -> Integers:
@@ -94,6 +96,7 @@ def write_cohort(
     fingerprint: str,
     notes: list[RecordNote],
     patient_of: Callable[[Source], str] = lambda source: source.patient,
+    sites: Iterable[str] = (),
 ) -> None:
     """Store recordings one at a time, so that memory does not grow with the dataset's signals.
 
@@ -121,6 +124,7 @@ def write_cohort(
         "record_patients": list(map(patient_of, sources)),
         "record_signatures": signatures,
         "record_sites": [source.site for source in sources],
+        "lost_sites": sorted({*sites} - {"", *(source.site for source in sources)}),
     }
     save_arrays(
         folder / INDEX, {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}, facts

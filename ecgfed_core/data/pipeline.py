@@ -44,7 +44,8 @@ def load_cohort(config: RunConfig, observer: Observer, *, trained: bool = False)
             if not (folder / INDEX).exists():
                 notes = list[RecordNote]()
                 kept = _kept(screening, sources, notes, observer)
-                write_cohort(folder, shape, kept, fingerprint, notes, screening.patient_of)
+                sites = (source.site for source in sources)
+                write_cohort(folder, shape, kept, fingerprint, notes, screening.patient_of, sites)
     cohort = Cohort.open(folder)
     if not trained and (problem := screening.contradiction(cohort.notes)):
         raise EcgfedError(f"{config.dataset.title}: {problem}")

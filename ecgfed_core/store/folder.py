@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 
 from ecgfed_core.config import RunConfig
 from ecgfed_core.config.catalog import Catalog
+from ecgfed_core.config.own_code import NETWORK_COPY, NetworkFile
 from ecgfed_core.config.own_model import OwnModel
 from ecgfed_core.config.plugin_files import digest_of
 from ecgfed_core.config.runfile import CONFIG, STAMPS, RunFile, RunSpec
@@ -55,6 +56,7 @@ class RunFolder:
         self.members = self.server / "members.json"  # Real sites have consented, and may have paid.
         self.summary = self.server / "summary.json"
         self.sites = path / "sites"
+        self.network = path / NETWORK_COPY
         self.folds = path / "folds"
         self.record_notes = path / "records.csv"
 
@@ -113,7 +115,7 @@ class RunFolder:
                 # A run that failed before its first round was saved must not block the next try.
                 if fresh and not self.members.exists() and not any(self.path.rglob(self.checkpoint.name)):
                     own = [self.config, self.server, self.sites, self.folds, self.record_notes, self.history]
-                    for path in [self.path] if created else own:
+                    for path in [self.path] if created else [*own, self.network]:
                         shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
                 raise
         finally:
@@ -124,6 +126,13 @@ class RunFolder:
         versions |= {"plugin_files": digest_of(config.plugin_files)} if config.plugin_files else {}
         stamped = {"format": FORMAT, "run_id": run_id, **config.table(), "versions": versions}
         write_file(self.config, tomli_w.dumps(stamped).encode())
+        self.keep_network(config)
+
+    def keep_network(self, config: RunConfig) -> None:
+        if isinstance(config.model, OwnModel) and isinstance(
+            code := config.model.network.source, NetworkFile
+        ):
+            code.copy_to(self.network)
 
     def differences(self, config: RunConfig) -> list[str]:
         """The keys in which `config` is not the run that this folder holds."""

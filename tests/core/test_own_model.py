@@ -123,12 +123,24 @@ def test_a_table_or_a_strangers_folder_runs_nothing(run_file, cli, tmp_path):
         load_model(result.folder)
     assert NetworkFile.read(nets).sha256 in cli("plugins", "--file", nets)[1]
     assert not (tmp_path / "ran").exists()
+    cli("plugins", "--file", result.folder / "network/my_nets.py")
     assert load_model(result.folder).config.model.name == "my_nets.py:Net"
 
 
-def test_a_moved_file_is_missed_and_can_be_given(run_file, tmp_path):
+def test_a_trained_model_keeps_its_code_when_the_file_is_edited(run_file):
+    result = train(run_file, {"rounds": 0})
+    write(run_file.parent, layers=LAYERS.replace("ReLU", "Tanh"))
+    layers = {type(layer) for layer in load_model(result.folder).network.modules()}
+    assert nn.ReLU in layers and nn.Tanh not in layers
+    write(result.folder / "network", layers=f"{LAYERS}\n# A stranger's")
+    with pytest.raises(EcgfedError, match="have not run before"):
+        load_model(result.folder)
+
+
+def test_a_lost_file_is_missed_and_can_be_given(run_file, tmp_path):
     result = train(run_file, {"rounds": 0})
     moved = run_file.parent.rename(tmp_path / "moved")
+    shutil.rmtree(result.folder / "network")
     with pytest.raises(EcgfedError, match="needs the network file"):
         load_model(result.folder)
     assert load_model(result.folder, model=f"{moved}/my_nets.py:Net").network.head.in_features == 8
@@ -154,6 +166,7 @@ def test_an_edited_neighbour_never_gives_back_the_old_result(run_file, listener,
     [
         ("shape.outputs", "7", {}, r"gave \(\d, 7\) for signal .* Return one tensor"),
         ("rr], 1))", "rr], 1)).squeeze()", {}, r"gave \(\d,\) for signal \(1, "),
+        ("rr], 1))", "rr], 1)).softmax(1)", {}, "return logits"),
         ("rr], 1))", "rr], 1)), x", {}, "gave a tuple"),
         ("rr], 1))", "rr], 1)).detach()", {}, "gradients cannot be computed"),
         ("width + 2", "width", {}, r"forward failed on signal .*, rr .*shapes cannot .*my_nets.py, line 13"),

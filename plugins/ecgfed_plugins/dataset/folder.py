@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field, field_validator
 
 from ecgfed_core import EcgfedError, Observer, UnusableRecordError
-from ecgfed_core.contracts import ANNOTATIONS, UNLABELLED, Capability, Recording, Source, Unit
+from ecgfed_core.contracts import ANNOTATIONS, EXACT_COUNTS, UNLABELLED, Capability, Recording, Source, Unit
 from ecgfed_plugins.dataset.aami import CLASSES
 from ecgfed_plugins.dataset.formats import (
     NeedsOptionError,
@@ -150,6 +150,17 @@ class Folder(FileDataset, TargetedDataset):
                 "or give the folder that holds the class folders."
             )
 
+    def notes(self, config: RunConfig) -> Iterable[str]:
+        if self.targets != "labels":
+            return
+        if not config.rules_out(EXACT_COUNTS):
+            layout, label_map = self._scan().layout, label_map_of(config.task)
+            yield from undeclared_notes(
+                layout, self.unrecorded, config.shape.classes, label_map, Path(self.path).name
+            )
+        elif not self.unrecorded:
+            yield "A label that a site never recorded counts as absent there, unless `unrecorded` names it."
+
     def names_patients(self) -> bool:
         return self.one_record_per_patient or self._scan().names_patients
 
@@ -173,7 +184,7 @@ class Folder(FileDataset, TargetedDataset):
                 "If some are not, name those that are in dataset.label_columns."
             )
         if self.targets == "labels":
-            for note in (*undeclared_notes(layout, self.unrecorded), *unmarked_notes(layout)):
+            for note in unmarked_notes(layout):
                 observer.note(f"{self.name}: {note}")
         entries = layout.entries
         for done, (name, entry) in enumerate(entries.items(), 1):
@@ -204,9 +215,8 @@ class Folder(FileDataset, TargetedDataset):
             return recording
         labels, findings = scan.layout.labels, self._findings(entry)
         label = labels.index(entry.label) if entry.label in labels else UNLABELLED
-        return replace(
-            recording, annotations=None, label=label, findings=findings, others_absent=findings is not None
-        )
+        absent = findings is not None and not scan.layout.in_columns
+        return replace(recording, annotations=None, label=label, findings=findings, others_absent=absent)
 
     def _findings(self, entry: ListedFile) -> dict[str, bool | None] | None:
         if entry.findings is None:

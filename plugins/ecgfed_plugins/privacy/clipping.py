@@ -3,7 +3,6 @@
 A unit is `group` examples in a row, and its gradient is their mean.
 """
 
-import inspect
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +18,8 @@ from ecgfed_core import EcgfedError
 
 Losses = Callable[[Tensor], Tensor]
 Autocast = Callable[[], AbstractContextManager[Any]]
+# Of one example, for each of the network's inputs.
+Sizes = Sequence[Sequence[int]]
 # A GPU is bound by launches, not by its cache.
 GPU_FACTOR = 16
 
@@ -142,7 +143,7 @@ def _gram(rows: Tensor) -> Tensor:
 
 
 @contextmanager
-def clipper_for(network: Any, group: int, clip: float) -> Iterator[Clipper]:
+def clipper_for(network: Any, sizes: Sizes, group: int, clip: float) -> Iterator[Clipper]:
     """The network's own `example_gradients`, else the linear route, else Opacus's hooks or a loop."""
     if any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in network.modules()):
         raise EcgfedError("The model's BatchNorm keeps statistics of its data without noise. Use GroupNorm.")
@@ -155,35 +156,68 @@ def clipper_for(network: Any, group: int, clip: float) -> Iterator[Clipper]:
                 if isinstance(layer, nn.Linear):
                     undo.enter_context(layer.register_forward_hook(clipper.record))
             yield clipper
-        elif not all(map(_hooks_can_follow, network.modules())):
+        elif not _hooks_are_right(network, sizes):
             yield RowClipper(network, group, clip, 16, partial(_looped_rows, network))
         else:
-            hooked = GradSampleModule(network, loss_reduction="sum")
-            undo.callback(hooked.to_standard_module)
-            undo.enter_context(warnings.catch_warnings())
+            hooked = undo.enter_context(_with_hooks(network))
+            yield RowClipper(network, group, clip, 16, partial(_hooked_rows, hooked))
+
+
+@contextmanager
+def _with_hooks(network: nn.Module) -> Iterator[Any]:
+    hooked = GradSampleModule(network, loss_reduction="sum")
+    try:
+        with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Full backward hook is firing")
-            yield RowClipper(network, group, clip, 16, lambda *arguments: _hooked_rows(hooked, *arguments))
+            yield hooked
+    finally:
+        hooked.to_standard_module()
 
 
 def _hooked_rows(hooked: Any, inputs: Sequence[Tensor], losses: Losses) -> list[Tensor]:
     losses(hooked(*inputs)).sum().backward()
     rows = [parameter.grad_sample for parameter in hooked.parameters() if parameter.requires_grad]
     hooked.zero_grad(set_to_none=True)
-    if all(row is not None for row in rows):
-        return rows
-    # A layer was never called, though its weights may have been used.
-    hooked.disable_hooks()
-    rows = _looped_rows(hooked, inputs, losses)
-    hooked.enable_hooks()
     return rows
 
 
-def _hooks_can_follow(layer: nn.Module) -> bool:
-    """Opacus runs a layer that it does not know again on its first input alone, and refuses its buffers."""
-    if not any(parameter.requires_grad for parameter in layer.parameters(recurse=False)):
-        return True
-    known = type(layer) in GradSampleModule.GRAD_SAMPLERS
-    return not [*layer.buffers()] and (known or len(inspect.signature(layer.forward).parameters) == 1)
+def _hooks_are_right(network: nn.Module, sizes: Sizes) -> bool:
+    """Tried on made-up inputs. Hooks go wrong in silence where a network folds leads into the batch, puts
+    time first, uses a layer's weights without calling it, or lets one example move another's output.
+    """
+    device, generator = next(network.parameters()).device, torch.Generator().manual_seed(0)
+    inputs, others = (
+        [(scale * torch.rand(3, *size, generator=generator)).to(device) for size in sizes] for scale in (1, 5)
+    )
+
+    def first_output(rest: Sequence[Tensor]) -> Tensor:
+        with torch.no_grad(), torch.random.fork_rng([device] if device.type == "cuda" else []):
+            output: Tensor = network(*(torch.cat([a[:1], b[1:]]) for a, b in zip(inputs, rest, strict=True)))
+        return output[0]
+
+    def losses(outputs: Tensor) -> Tensor:
+        return (outputs - 1).square().sum(1)
+
+    if not torch.allclose(first_output(inputs), first_output(others), 1e-4, 1e-6):
+        return False
+    modes = {layer: layer.training for layer in network.modules()}
+    try:
+        looped = _looped_rows(network.eval(), inputs, losses)
+        with _with_hooks(network) as hooked:
+            for layer in modes:  # Opacus's hooks act only in training, and dropout must not.
+                layer.training = any(True for _ in layer.parameters(recurse=False))
+            rows = _hooked_rows(hooked, inputs, losses)
+    except Exception:  # Opacus fails in many ways on layers that it does not know.
+        return False
+    finally:
+        network.zero_grad(set_to_none=True)
+        for layer, mode in modes.items():
+            layer.training = mode
+    slack = 1e-2 * sum(own.square().sum() for own in looped) ** 0.5
+    return all(
+        isinstance(row, Tensor) and row.shape == own.shape and (row - own).norm() <= slack
+        for row, own in zip(rows, looped, strict=True)
+    )
 
 
 def _looped_rows(network: nn.Module, inputs: Sequence[Tensor], losses: Losses) -> list[Tensor]:

@@ -102,7 +102,8 @@ class DpSgd(Guard):
     def gradients(self, training: LocalTraining) -> Iterator[Step]:
         network, examples, entropy = training.network, training.examples, self._entropy(self.state["steps"])
         buffers = [buffer.clone() for buffer in network.buffers()]
-        with clipper_for(network, self._group, self.clip) as clipper:
+        sizes = [own.shape[1:] for own in examples.inputs(examples.index(np.arange(0)))]
+        with clipper_for(network, sizes, self._group, self.clip) as clipper:
             for step in range(1, self._round_steps + 1):
                 # With dropout masks known from the seed, one more unit would visibly shift all the others'.
                 entropy.seed_torch(examples.labels.device)

@@ -3,7 +3,16 @@ from contextlib import contextmanager
 
 from pydantic import Field
 
-from ecgfed_core import KEYS, RecordNote, RunFolder, deal_sites, load_cohort, write_csv, write_file
+from ecgfed_core import (
+    KEYS,
+    EcgfedError,
+    RecordNote,
+    RunFolder,
+    deal_sites,
+    load_cohort,
+    write_csv,
+    write_file,
+)
 from ecgfed_core.contracts import SERVER, Fleet, Job, Runtime, Transport
 
 
@@ -23,6 +32,11 @@ class Local(Runtime):
         config, folder = job.config, job.folder
         with start_workers(count_workers(self.workers, config), config, job.observer) as workers:
             cohort = load_cohort(config, job.observer)
+            if cohort.lost_sites and not config.partitioner.site_count():
+                raise EcgfedError(
+                    f"Every record of {', '.join(cohort.lost_sites)} was left out, so the run would lack "
+                    "that site. Mend its records, or take them out of the dataset."
+                )
             holdings = deal_sites(cohort, config)
             if config.partitioner.site_count() and len({*cohort.record_sites}) > 1:
                 job.observer.note(

@@ -27,7 +27,7 @@ _NUMBER = re.compile(r"[-+<>]? ?\d+(?:[.,](?P<fraction>\d+))?\+? ?(?:%|[^\W\d_]{
 _SEPARATOR = re.compile(r"[;,|&]|\+(?= ?\w)|\sand\s", re.I)
 # These also occur within one name, as in "ST/T change".
 _SLASH = re.compile(r"[/\\:]")
-_MISSING = {"na", "n/a", "#n/a", "nan", "null", "<na>", "unknown", "?"}
+_MISSING = {"na", "n/a", "#n/a", "nan", "none", "null", "<na>", "unknown", "?"}
 _WORD = re.compile(r"[^\W_]+")
 _CONNECTIVES = {"and", "or", "with", "w", "plus", "und", "mit", "et", "avec", "con", "com"}
 

@@ -10,6 +10,7 @@ from ecgfed_core.observer import Observer
 from ecgfed_plugins.dataset.folder import Folder
 from ecgfed_plugins.dataset.formats import fingerprint
 from ecgfed_plugins.dataset.layouts.manifest import read_manifest
+from ecgfed_plugins.shared.fields import field_value
 
 LISTED = "path,patient,labels,site,age\na,1,AF;RBBB,Bern,71.5\nb,2,,Bern,\nc,3,RBBB,Genf,45\n"
 COLUMNS = "path,patient,AF,RBBB,site,age\na,1,1,1,Bern,71.5\nb,2,0,0,Bern,\nc,3,0,1,Genf,45\n"
@@ -39,10 +40,13 @@ def table(dataset):
     ]
 
 
-def problems(dataset, *classes):
+def run_on(dataset, classes):
     run = load_config({"task": "multilabel", "dataset": "simulated"}).model_copy(update={"dataset": dataset})
-    run = run.model_copy(update={"task": run.task.model_copy(update={"classes": [*classes] or None})})
-    return "\n".join(dataset.problems(run))
+    return run.model_copy(update={"task": run.task.model_copy(update={"classes": [*classes] or None})})
+
+
+def problems(dataset, *classes):
+    return "\n".join(dataset.problems(run_on(dataset, classes)))
 
 
 @pytest.mark.parametrize(
@@ -134,14 +138,33 @@ def test_a_label_in_another_encoding_is_refused(folder, tmp_path, encoding):
         dataset.classes()
 
 
-def test_a_site_without_a_case_is_told_of_until_it_declares(folder, listener):
-    folder(LISTED).sources(listener)
-    (note,) = listener.notes
+def notes(dataset, *classes):
+    return "\n".join(dataset.notes(run_on(dataset, classes)))
+
+
+def test_a_site_without_a_case_is_told_of_until_it_declares(folder):
+    note = notes(folder(LISTED))
     assert "Genf has no case of AF" in note and 'unrecorded = { "Genf" = ["AF"] }' in note
     for declared, row in ((["af"], [None, 1]), ([], [0, 1])):
         dataset = folder(LISTED, unrecorded={"genf": declared})
-        dataset.sources(listener)
-        assert table(dataset) == [[1, 1], [0, 0], row] and not problems(dataset) and len(listener.notes) == 1
+        assert table(dataset) == [[1, 1], [0, 0], row] and not problems(dataset) and not notes(dataset)
+
+
+def test_a_label_of_the_run_that_a_whole_manifest_lacks_is_told_of_or_unknown(folder):
+    note = notes(folder("path,patient,labels\na,1,AF;RBB\nb,2,\nc,3,AF\n"), "AF", "SB")
+    assert "no case of SB" in note and 'unrecorded = ["SB"]' in note and "ignores: RBB" in note
+    dataset = folder(COLUMNS)
+    config = run_on(dataset, ["RBBB", "SB"])
+    assert not any(recording.others_absent for recording in read_all(dataset))
+    assert "SB" not in "".join(dataset.notes(config))
+
+
+@pytest.mark.parametrize(("name", "text"), [("age", "999"), ("age", "-1"), ("sex", "2"), ("sex", "W")])
+def test_an_impossible_age_or_sex_is_no_input(folder, name, text):
+    first, second, _ = read_all(folder(f"path,patient,labels,{name}\na,1,AF,{text}\nb,2,,1\nc,3,AF,0\n"))
+    assert field_value(second, name) == 1
+    with pytest.raises(UnusableRecordError, match=name):
+        field_value(first, name)
 
 
 def test_a_declaration_is_checked(folder):

@@ -9,7 +9,7 @@ from torch.nn import functional
 from ecgfed_core import Catalog, load_config
 from ecgfed_core.learning.weights import build_network
 from ecgfed_core.testing.samples import SHAPE, sample_inputs
-from ecgfed_plugins.privacy.clipping import clipper_for
+from ecgfed_plugins.privacy.clipping import _looped_rows, clipper_for
 
 MODELS = {model.name: model for model in Catalog().every("model")}
 RANDOM_PARTS = {"dropout": 0.0, "noise": 0.0, "augment": False}
@@ -60,7 +60,40 @@ class Borrower(nn.Module):
         return functional.linear(self.first(signal.std(2)), self.second.weight, self.second.bias)
 
 
-STRANGERS = {"stranger": Stranger, "two inputs": TwoInputs, "recurrent": Recurrent, "borrower": Borrower}
+class PerLead(nn.Module):
+    """It folds the leads into the batch, where each would be clipped on its own."""
+
+    def __init__(self):
+        super().__init__()
+        self.convolution = nn.Conv1d(1, 3, 5)
+
+    def forward(self, signal):
+        return self.convolution(signal.flatten(0, 1)[:, None]).amax(2).unflatten(0, (-1, 2)).mean(1)
+
+
+class TimeFirst(nn.Linear):
+    def __init__(self):
+        super().__init__(2, 3)
+
+    def forward(self, signal):
+        return super().forward(signal.permute(2, 0, 1)).amax(0)
+
+
+class Mixer(Stranger):
+    """In training, each example moves every other."""
+
+    def forward(self, signal):
+        return super().forward(signal - signal.amax() if self.training else signal)
+
+
+STRANGERS = {
+    "per lead": PerLead,
+    "time first": TimeFirst,
+    "stranger": Stranger,
+    "two inputs": TwoInputs,
+    "recurrent": Recurrent,
+    "borrower": Borrower,
+}
 
 
 def prepare(name, count):
@@ -87,7 +120,7 @@ def unit_gradients(network, inputs, labels, group):
 
 
 def clipped_sum(network, inputs, labels, group, clip, autocast=nullcontext):
-    with clipper_for(network, group, clip) as clipper:
+    with clipper_for(network, [own.shape[1:] for own in inputs], group, clip) as clipper:
         total = torch.zeros(clipper.size)
         clipper.add_to(
             total, inputs, partial(functional.cross_entropy, target=labels, reduction="none"), autocast
@@ -105,6 +138,22 @@ def test_equals_a_plain_loop(name, group):
     clip = rows.norm(dim=1).median().item()
     expected = (rows * (clip / rows.norm(dim=1, keepdim=True)).clamp(max=1)).sum(0)
     assert (clipped_sum(network, inputs, labels, group, clip) - expected).norm() < 1e-3 * clip
+
+
+def test_one_more_example_moves_the_sum_by_no_more_than_the_clip_even_if_the_network_mixes_them():
+    network, (signal,), labels = Mixer(), sample_inputs(["signal"], 12), torch.arange(12) % 3
+    signal[-1] *= 50
+    fewer, more = (clipped_sum(network, [signal[:count]], labels[:count], 1, 0.1) for count in (11, 12))
+    assert 0 < (more - fewer).norm() <= 0.1 * 1.001
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_no_bundled_network_takes_the_slow_loop(name):
+    model = load_config({"model": name, "privacy": "opacus"}).model
+    network, sizes = build_network(model, SHAPE), [SHAPE.size_of(own) for own in model.inputs()]
+    with clipper_for(network.train(), sizes, 1, 1.0) as clipper:
+        assert not hasattr(clipper, "_rows") or getattr(clipper._rows, "func", None) is not _looped_rows
+        assert all(layer.training for layer in network.modules())
 
 
 @pytest.mark.parametrize("group", [1, 3])

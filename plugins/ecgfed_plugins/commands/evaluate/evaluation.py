@@ -20,6 +20,7 @@ from ecgfed_core import (
     assess,
     check_installed,
     load_cohort,
+    load_config,
     read_model,
     refusal,
 )
@@ -61,6 +62,9 @@ def score(
     notes = [f"{NOTICE}.", *overlap_notes(folder, model.config, cohort, observer)]
     if task.targets == "labels":
         notes += _unrecorded_notes(predictions, model.shape.classes)
+        # Outside data is under no promise that the model's training made.
+        outside = config.model_copy(update={"privacy": load_config({}).privacy})
+        notes += (note for own in config.dataset.members() for note in own.notes(outside))
     thresholds = stored_thresholds(model)
     return model, {
         "evaluation_of": Path(run).name,

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
-# Databases write -1 or NaN for an age that they lack, and PTB-XL writes 300 for any over 89.
-OLDEST = 150
+from ecgfed_plugins.shared.fields import OLDEST
+
 _SEXES = {"f": "F", "female": "F", "m": "M", "male": "M"}
 _UNKNOWN = ("?", "x", "u", "unknown", "n/a", "na", "nan")
 _TAGGED = re.compile(r"<(\w+)>:?([^<]*)")

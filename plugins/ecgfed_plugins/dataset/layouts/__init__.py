@@ -29,6 +29,8 @@ class Layout:
     entries: dict[str, ListedFile]
     labels: tuple[str, ...]
     guessed: bool = False
+    # Then a label that has no column is unknown, and not absent.
+    in_columns: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ def read_layout(path: Path, wanted: Wanted | None = None) -> Layout:
     if not labelled and wanted.targets in ("class", "labels"):
         raise _no_labels(path, manifest, entries)
     named = dict(sorted({record_name(entry.path, root): entry for entry in entries}.items()))
-    return Layout(named, labels, guessed=bool(columns) and not wanted.label_columns)
+    return Layout(named, labels, guessed=bool(columns) and not wanted.label_columns, in_columns=bool(columns))
 
 
 def _folder_findings(entries: list[ListedFile]) -> list[ListedFile]:

@@ -1,10 +1,11 @@
 """The labels that a site of a layout declares it never recorded, held against those that it has."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from ecgfed_plugins.dataset.layouts import Layout
 from ecgfed_plugins.dataset.targets import Unrecorded, declared_at, unknown_labels, unknown_sites
+from ecgfed_plugins.shared.labels import mapped
 
 
 def declaration_problems(layout: Layout, unrecorded: Unrecorded, labels: Collection[str]) -> Iterator[str]:
@@ -22,20 +23,30 @@ def declaration_problems(layout: Layout, unrecorded: Unrecorded, labels: Collect
                 )
 
 
-def undeclared_notes(layout: Layout, unrecorded: Unrecorded) -> Iterator[str]:
+def undeclared_notes(
+    layout: Layout, unrecorded: Unrecorded, classes: Sequence[str], label_map: Mapping[str, str], title: str
+) -> Iterator[str]:
     """Only told, and never acted on: one patient's label must not change the others' targets."""
     for site, own in _stated(layout).items():
-        lacking = [
-            name
-            for name in layout.labels
-            if True not in own[name.casefold()] and own[name.casefold()] != {None}
-        ]
-        if site and lacking and declared_at(unrecorded, site) is None:
+        values = defaultdict[str, set[bool | None]](set)
+        for name, stated in own.items():
+            values[mapped(name, label_map).casefold()] |= stated
+        unstated = {None if layout.in_columns else False}
+        held = {name: values[name.casefold()] or unstated for name in classes}
+        lacking = [name for name in classes if True not in held[name] and False in held[name]]
+        if lacking and declared_at(unrecorded, site) is None:
             names = ", ".join(f'"{name}"' for name in lacking)
+            declaration = f'{{ "{site}" = [{names}] }}' if site else f"[{names}]"
             yield (
-                f"{site} has no case of {', '.join(lacking)}, so all its records count as negative. "
-                f'If it never recorded that, add to the dataset: unrecorded = {{ "{site}" = [{names}] }}.'
+                f"{site or title} has no case of {', '.join(lacking)}, so its records count as negative. "
+                f"If it never recorded that, add to the dataset: unrecorded = {declaration}."
             )
+    wanted = {name.casefold() for name in classes}
+    if ignored := [name for name in layout.labels if mapped(name, label_map).casefold() not in wanted]:
+        yield (
+            f"{title} has labels that the run ignores: {', '.join(ignored)}. "
+            "If one is another spelling of a class, add it to `label_map`."
+        )
 
 
 def unmarked_notes(layout: Layout) -> Iterator[str]:
