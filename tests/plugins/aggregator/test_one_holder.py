@@ -67,7 +67,8 @@ def test_the_method_works_under_dp_and_encryption():
 
 
 def test_an_operating_point_that_was_never_chosen_is_announced():
-    assert any("not applied" in note for note in train(TINY, POINT | {"rounds": 1}).metrics["notes"])
+    two_at_each_site = POINT | {"rounds": 1, "dataset.patients": 6}  # That leaves none for validation.
+    assert any("not applied" in note for note in train(TINY, two_at_each_site).metrics["notes"])
 
 
 @pytest.mark.parametrize(
