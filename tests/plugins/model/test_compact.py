@@ -21,7 +21,7 @@ class TestWithoutRecordContext(ModelSuite):
 
 @pytest.mark.parametrize("samples", [1, 77, 300])
 def test_its_layers_are_strided_convolutions(samples):
-    shape = SHAPE.model_copy(update={"samples": samples})
+    shape = SHAPE.model_copy(update={"samples": samples, "sizes": SHAPE.sizes | {"template": [2, samples]}})
     network, inputs, seen = Compact().build(shape), sample_inputs(Compact().inputs(), 3, shape), []
     network.mix.register_forward_pre_hook(lambda _, arguments: seen.extend(arguments))
     network(*inputs)

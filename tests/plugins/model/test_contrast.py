@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from ecgfed_core.config.combinations import needs_of
+from ecgfed_core import EcgfedError, load_config
 from ecgfed_core.contracts import WHOLE_RECORD
 from ecgfed_core.learning.weights import build_network
 from ecgfed_core.testing import ExplainerSuite, ModelSuite
@@ -22,7 +22,9 @@ class TestContrast(ModelSuite):
     plugin = Contrast()
 
     def test_needs_the_whole_record(self):
-        assert WHOLE_RECORD in needs_of(self.plugin)
+        per_beat = {"name": "opacus", "unit": "beat"}
+        with pytest.raises(EcgfedError, match=f"model 'contrast' needs {WHOLE_RECORD.description}"):
+            load_config({"model": "contrast", "privacy": per_beat})
 
 
 class TestExplained(ExplainerSuite):
@@ -85,6 +87,7 @@ def test_gain_baseline_and_heart_rate_do_not_matter():
 @pytest.mark.parametrize(("rate", "samples"), [(50, 1), (100, 80), (179, 150), (360, 7), (2000, 1500)])
 def test_flat_lines_and_any_interval_give_finite_gradients_at_any_rate(rate, samples):
     shape = SHAPE.model_copy(update={"rate": rate, "samples": samples, "peak": samples // 3})
+    shape = shape.model_copy(update={"sizes": SHAPE.sizes | {"template": [2, samples]}})
     signal, _, means, pattern, template = (0 * part for part in sample_inputs(Contrast().inputs(), 2, shape))
     rr = torch.tensor([[0.0, 0], [0, 9e4]])
     logits = Contrast().build(shape)(signal.requires_grad_(), rr, means, pattern, template)
