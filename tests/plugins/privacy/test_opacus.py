@@ -380,7 +380,7 @@ def test_the_test_set_is_not_stratified_by_private_labels():
         {"dataset": {"task": "diagnosis", "patients": 60, "seconds": 3}, "privacy": "opacus"}
     )
     cohort = load_cohort(config, Observer())
-    relabelled = replace(cohort, labels=cohort.records % 3)
+    relabelled = replace(cohort, targets=cohort.records % 3)
     np.testing.assert_array_equal(*(deal_sites(own, config)["site-0"].test for own in (cohort, relabelled)))
 
 
