@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/ecgfed run examples/dp_eps1.toml
 
 test: install
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -20,6 +20,11 @@ if os.environ.get("ECGFED_DATA"):
     os.environ["ECGFED_DATA"] = str(Path(os.environ["ECGFED_DATA"]).resolve())
 
 
+def pytest_collection_modifyitems(items):
+    """The longest test goes first, so that no worker is left alone with it at the end."""
+    items.sort(key=lambda item: item.path.name != "test_released.py")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

@@ -9,6 +9,8 @@ from ecgfed_core.federation.bookkeeping import Books
 from ecgfed_core.observer import Observer
 from ecgfed_core.storage import load_arrays
 
+# For child processes: their threads would spin against the other tests.
+ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 TINY = {
     "rounds": 3,
     "report": False,

@@ -21,7 +21,7 @@ from ecgfed_core.config.catalog import Catalog
 from ecgfed_core.observer import Observer
 from ecgfed_core.storage import load_arrays
 from ecgfed_plugins.commands.sweep.sweeping import plan_sweep
-from tests.support import TINY, history
+from tests.support import ONE_THREAD, TINY, history
 
 ROOT, RELEASE = Path(__file__).parents[1], "4ffe58f"
 RECORDS = {
@@ -83,7 +83,9 @@ def made(tmp_path_factory):
         pytest.skip("this copy lacks the git history")
     with tarfile.open(tree / "tree.tar") as archive:
         archive.extractall(tree, filter="data")
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tree), str(tree / "plugins")])}
+    environment = (
+        os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join([str(tree), str(tree / "plugins")])}
+    )
     subprocess.run([sys.executable, "-c", MAKE, json.dumps(RUNS)], cwd=out, env=environment, check=True)
     shutil.copytree(tree / "examples", out / "examples")
     shutil.copy(tree / "registry.toml", out)
@@ -163,7 +165,7 @@ def run_files_load(made, cli):
 
 def scaffolded_plugins_pass_their_tests(made, cli):
     folders = [*(made / "plugins").iterdir(), made / "examples/ecgfed-krum"]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([*map(str, folders), *sys.path])}
+    environment = os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join([*map(str, folders), *sys.path])}
     # Krum's other tests need it installed.
     chosen = ["-k", "not krum or TestKrum or Contract"]
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *chosen, *folders]

@@ -6,6 +6,7 @@ import tomllib
 import pytest
 
 from ecgfed_plugins.commands.new_plugin.package import HOOK_POINTS
+from tests.support import ONE_THREAD
 
 
 def test_the_package_of_every_hook_point_passes_its_own_tests(cli, tmp_path):
@@ -14,7 +15,7 @@ def test_the_package_of_every_hook_point_passes_its_own_tests(cli, tmp_path):
         assert cli("new-plugin", hook, f"my_{hook}", "--out", folder)[0] == 0
         project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
         assert (folder / project["entry-points"]["ecgfed"][f"my_{hook}"] / "py.typed").exists()
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([*map(str, folders), *sys.path])}
+    environment = os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join([*map(str, folders), *sys.path])}
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *folders]
     tested = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert tested.returncode == 0 and " skipped" not in tested.stdout, tested.stdout

@@ -22,7 +22,7 @@ from ecgfed_core.learning.weights import find_buffers, read_weights
 from ecgfed_core.testing import TransportSuite
 from ecgfed_plugins.transport.homomorphic import CONTEXT, DEGREE, MODULUS_BITS, VALUES_PER_PART
 from ecgfed_plugins.transport.tenseal import Tenseal
-from tests.support import TINY, history, hooks_for, model_bytes, train
+from tests.support import TINY, history, hooks_for, model_bytes, train, train_and_stop
 
 ENCRYPTED = TINY | {"transport": ["tenseal", "rsa4096"]}
 
@@ -189,16 +189,8 @@ def test_a_round_left_with_two_sites_is_skipped():
     assert model_bytes(result) == model_bytes(train(ENCRYPTED, {"rounds": 1}))
 
 
-def test_it_resumes_to_the_same_weights(monkeypatch):
-    save = Server._save
-
-    def crashing(server, settled):
-        save(server, settled)
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Server, "_save", crashing)
-        train(ENCRYPTED, out="run")
+def test_it_resumes_to_the_same_weights():
+    train_and_stop(ENCRYPTED, {}, 1, "run")
     assert model_bytes(train(Path("run"), {"runtime.workers": 1}, resume=True)) == model_bytes(
         train(ENCRYPTED)
     )
