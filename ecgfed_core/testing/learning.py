@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from functools import cached_property
 from math import nan
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from ecgfed_core.contracts import (
     Model,
     Plan,
     Privacy,
+    PrivacyUnit,
     Shape,
 )
 from ecgfed_core.data.examples import Examples
@@ -192,7 +193,7 @@ class PrivacySuite(PluginSuite):
         plan, training = self._site(tmp_path)
         guard = self.plugin.guard(plan, {})
         size, unit = guard.size()
-        units = len(set(plan.owners(unit)))
+        units = len(set(plan.owners(cast("PrivacyUnit", unit))))
         assert abs(size - units) <= (0 if guard.releases_training_statistics else units / 4)
         counts, exact = guard.class_counts(), np.bincount(plan.labels).tolist()
         assert len(counts) == CLASSES

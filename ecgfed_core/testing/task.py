@@ -159,9 +159,7 @@ class TaskSuite(PluginSuite):
         task, shape, predictions = self._predictions()
         counts = task.counts(predictions.targets, shape).sum(0).tolist()
         offset, thresholds = task.decision(counts, None, shape)
-        assert (
-            offset.shape == thresholds.shape == (shape.outputs,) and np.isfinite([offset, thresholds]).all()
-        )
+        assert offset.shape == thresholds.shape == (shape.outputs,) and np.isfinite(offset + thresholds).all()
         losses = task.losses(predictions.outputs, predictions.targets)
         answers = task.answers(predictions.outputs, thresholds, shape)
         assert answers and np.isfinite(losses).all()

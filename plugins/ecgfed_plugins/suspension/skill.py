@@ -51,7 +51,7 @@ class SkillRule(Suspension):
             return health
         skill, error, contrasts = measured[1]
         local = {"local_skill": skill, "local_error": error, "local_contrasts": contrasts}
-        return Health(**Evidence(**dict(health) | local).model_dump())
+        return Health(**Evidence.model_validate(dict(health) | local).model_dump())
 
     def review(self, standings: Mapping[str, Standing], health: Mapping[str, Health]) -> dict[str, Standing]:
         evidence = {}

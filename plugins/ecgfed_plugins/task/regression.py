@@ -72,7 +72,8 @@ class Regression(CuttingTask):
         return np.array([((value - low) / (high - low) - 0.5) * SPAN], np.float32)
 
     def count_names(self, shape: Shape) -> Sequence[str]:
-        edges = np.linspace(*(self.range or AGES), BANDS + 1)
+        lowest, highest = self.range or AGES
+        edges = np.linspace(lowest, highest, BANDS + 1)
         return [f"{low:g} to {high:g}" for low, high in pairwise(edges)]
 
     def counts(self, targets: NDArray[Any], shape: Shape) -> Integers:
@@ -80,7 +81,7 @@ class Regression(CuttingTask):
         return np.asarray(bands == np.arange(BANDS), np.int64)
 
     def losses(self, outputs: Floats, targets: NDArray[Any]) -> NDArray[np.float64]:
-        return np.abs(outputs.astype(np.float64) - targets)[:, 0]
+        return np.asarray(np.abs(outputs.astype(np.float64) - targets)[:, 0], np.float64)
 
     def contrasts(self, outputs: Floats, targets: NDArray[Any], shape: Shape) -> Mapping[str, Contrast]:
         # Bands are as far apart at every site. Its own quantiles would be close where patients are alike.

@@ -67,7 +67,7 @@ def write_annotations(folder: Path, answer: Labelled) -> None:
     symbols = answer.answers
     # wfdb allows few characters in a name, and records whose names differ only in others must stay apart.
     with tempfile.TemporaryDirectory() as scratch:
-        samples, notes = np.r_[1, answer.samples].clip(1), [NOTICE, *[""] * len(symbols)]
+        samples, notes = np.r_[1, np.asarray(answer.samples)].clip(1), [NOTICE, *[""] * len(symbols)]
         wfdb.wrann(
             "r", ANNOTATOR, samples, ['"', *symbols], aux_note=notes, fs=answer.rate, write_dir=scratch
         )

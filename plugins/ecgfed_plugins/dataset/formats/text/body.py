@@ -51,7 +51,7 @@ def read_body(
             if garbled.any() and not fault:
                 fault = rows[garbled.argmax()], block.iloc[garbled.argmax()].dropna().tolist()
             end = rows[good][-1] if good.any() else end
-            filled += kept.sum()
+            filled += int(kept.sum())
     if fault and (fault[0] <= end or filled - end > FOOTER_ROWS or not end):
         cells = " | ".join(map(str, fault[1]))[:150]
         raise UnusableRecordError("broken table", f"sample {fault[0]} is not a row of plain numbers: {cells}")
