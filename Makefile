@@ -8,7 +8,9 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dp,he,biosppy,pretrained,onnx,tensorboard,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt \
+		--editable '.[dp,he,biosppy,pretrained,onnx,tensorboard,dev]'
 	touch $@
 
 demo: install
