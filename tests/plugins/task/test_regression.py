@@ -49,7 +49,8 @@ def test_an_output_equal_to_the_target_is_the_fields_value(task, value):
 @pytest.mark.parametrize(
     ("fields", "reason"),
     [
-        ({"age": "300"}, "outside task.range"),
+        ({"age": "130"}, "outside task.range"),
+        ({"age": "300"}, "not from 0 to 150"),
         ({"age": "NaN"}, "no age"),
         ({"Age ": ""}, "no age"),
         ({"age": "old"}, "not a number"),
