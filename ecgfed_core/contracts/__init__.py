@@ -13,13 +13,23 @@ from ecgfed_core.contracts.federation import (
     Runtime,
     Transport,
 )
-from ecgfed_core.contracts.learning import Explainer, FeatureMap, Input, Loss, LossFunction, Model, Shape
+from ecgfed_core.contracts.learning import (
+    Explainer,
+    FeatureMap,
+    Input,
+    Loss,
+    LossFunction,
+    Measure,
+    Model,
+    Shape,
+)
 from ecgfed_core.contracts.plugin import (
     ANNOTATIONS,
     ATTENTION,
     BATCH_STATISTICS,
     EXACT_COUNTS,
     FEATURE_MAP,
+    MEASURES,
     PLAINTEXT_UPDATES,
     WHOLE_RECORD,
     Capability,
@@ -51,6 +61,7 @@ __all__ = [
     "EVERYONE",
     "EXACT_COUNTS",
     "FEATURE_MAP",
+    "MEASURES",
     "PLAINTEXT_UPDATES",
     "SERVER",
     "STANDARD_LEADS",
@@ -82,6 +93,7 @@ __all__ = [
     "LocalTraining",
     "Loss",
     "LossFunction",
+    "Measure",
     "Model",
     "NamedSplit",
     "Options",

@@ -64,6 +64,15 @@ class FeatureMap(NamedTuple):
     centres: Tensor
 
 
+class Measure(NamedTuple):
+    """Something that a cardiologist would read off a record. `usual` is its normal range, in `unit`."""
+
+    title: str
+    unit: str = ""
+    usual: tuple[float, float] | None = None
+    leads: tuple[str, ...] = ()
+
+
 class Model(Plugin):
     hook_point = "model"
 
@@ -78,6 +87,11 @@ class Model(Plugin):
         If the model offers `ATTENTION`, the network's `attention` takes the same inputs and gives
         (batch, samples) or (batch, leads, samples) weights that sum to one for each example.
         If it offers `FEATURE_MAP`, its `feature_map` takes them too and gives a `FeatureMap`.
+        If it offers `MEASURES`, its `readings` takes them and gives a column for each of its `measures`,
+        and `measure_of_feature` says which of those each of its `fixed_features` comes from.
+
+        A network that equals `trained_part(fixed_features(*inputs))` may have those two attributes. Sites
+        then compute the features once. They must use no trained weight, and each example alone.
         docs/privacy.md names two ways to speed up DP-SGD.
         """
 

@@ -23,6 +23,7 @@ class Capability:
 ANNOTATIONS = Capability("beat annotations", offered_by="dataset")
 ATTENTION = Capability("attention weights", offered_by="model")
 FEATURE_MAP = Capability("a feature map along time", offered_by="model")
+MEASURES = Capability("clinical measures that it decides from", offered_by="model")
 PLAINTEXT_UPDATES = Capability("updates that the server can read")
 BATCH_STATISTICS = Capability("statistics of whole batches, as BatchNorm keeps")
 EXACT_COUNTS = Capability("exact counts of the training data's classes")
