@@ -69,7 +69,7 @@ def test_only_simulated_runs_are_marked_and_short_times_keep_their_digits(cli, f
         copy_of(finished, f"real-{seed}", seed, simulated_data=False, notes=[], seconds_in_rounds=seconds)
     output = cli("compare", "all", "--figures", "figures")[1]
     page, chart = Path("all/compare.html").read_text(), Path("figures/accuracy.svg").read_text()
-    for text in (output, page, chart):
+    for text in (output, page, chart.replace("rounds ", "rounds=")):
         assert "rounds=4 (simulated)" in text and "rounds=3" in text and text.count("(simulated)") == 1
     assert "Simulated data" not in page + chart and "0.230±0.028" in output and "0.230±0.028" in page
     assert f"[1] {finished.metrics['notes'][0]}" in output and output.count("[1]") == 2

@@ -5,12 +5,13 @@ from xml.etree import ElementTree
 from matplotlib.image import imread
 
 
-def test_figures_are_saved_as_png_and_svg(cli, finished):
+def test_figures_are_saved_as_png_svg_and_pdf(cli, finished):
     code, output = cli("report", finished.folder, "--out", "pages", "--figures", "figures")
     assert code == 0 and "pages/report.html" in output and not (finished.folder / "report.html").exists()
-    assert len(list(Path("figures").iterdir())) == 2 * Path("pages/report.html").read_text().count("<figure")
+    assert len(list(Path("figures").iterdir())) == 3 * Path("pages/report.html").read_text().count("<figure")
     assert "False-positive rate" in ElementTree.parse("figures/roc.svg").getroot().itertext()
     assert imread("figures/roc.png").shape[1] == 1080
+    assert b"/CIDFontType2" in Path("figures/roc.pdf").read_bytes()
 
 
 def test_a_bad_folder_is_named(cli, finished):

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from math import floor, inf, log10
 from pathlib import Path
 from statistics import fmean, stdev
@@ -20,11 +21,13 @@ from ecgfed_core import (
     notes_of,
     read_toml,
 )
+from ecgfed_plugins.commands.compare.figures import figures_of
 from ecgfed_plugins.commands.report.redaction import Redactor
 from ecgfed_plugins.commands.report.scoring import Scoring
 
 COSTS = ("seconds", "upload_megabytes", "upload_bytes_per_weight")
 BASELINES = ("alone", "pooled")
+NOISE = "privacy.noise"
 _AMOUNTS = ("seconds", "upload_megabytes")
 
 
@@ -33,10 +36,12 @@ class Group:
     """Runs with the same settings. `variant` holds those that set it apart, other than its privacy budget.
 
     `shareable` is the variant without paths and record names, which `settings` and `notes` lack too.
+    Both end with the `marks`, such as "(simulated)".
     """
 
     variant: str
     shareable: str
+    marks: list[str]
     settings: Mapping[str, Any]
     notes: list[str]
     seeds: list[int]
@@ -45,6 +50,10 @@ class Group:
     @property
     def simulated(self) -> bool:
         return any(run["simulated_data"] for run in self.runs)
+
+    @property
+    def split_by_beat(self) -> bool:
+        return any(run["split"] == "beat" for run in self.runs)
 
     @property
     def privacy(self) -> Mapping[str, Any] | None:
@@ -61,6 +70,12 @@ class Group:
         )
 
     @property
+    def noise(self) -> str | None:
+        """Whether it is "local" or "shared", where the privacy setting says."""
+        kind = self.settings.get(NOISE)
+        return kind if self.privacy and isinstance(kind, str) else None
+
+    @property
     def protection(self) -> str:
         return f"epsilon {self.privacy['epsilon']:.3g} {self.unit}" if self.privacy else "no DP"
 
@@ -73,7 +88,7 @@ class Group:
         # A baseline of only some seeds would be of other test sets than the score beside it.
         if figure in BASELINES and not all("baselines" in run for run in self.runs):
             return None, None
-        values = [value for run in self.runs if (value := _figures(run)[figure]) is not None]
+        values = [value for own in self._figures if (value := own.get(figure)) is not None]
         return fmean(values) if values else None, stdev(values) if len(values) > 1 else None
 
     def shown(self, figure: str) -> str:
@@ -81,6 +96,10 @@ class Group:
         mean, deviation = self.spread(figure)
         places = max(0, 2 - floor(log10(mean))) if mean and figure in _AMOUNTS else 3
         return "±".join(f"{part:.{places}f}" for part in (mean, deviation) if part is not None) or "n/a"
+
+    @cached_property
+    def _figures(self) -> list[dict[str, float | None]]:
+        return [figures_of(run) for run in self.runs]
 
 
 @dataclass(frozen=True)
@@ -115,17 +134,6 @@ def footnotes(notes: Sequence[Sequence[str]]) -> tuple[list[str], list[str]]:
         f"{n} {note}" for note, n in numbers.items()
     ]
     return lines, ["".join(n for note, n in numbers.items() if note in own) for own in notes]
-
-
-def _figures(metrics: Mapping[str, Any]) -> dict[str, float | None]:
-    traffic, leading = metrics["traffic"], Scoring.of(metrics).leading
-    return dict(metrics["test"]) | {
-        **{kind: own["test"][leading] for kind, own in metrics.get("baselines", {}).items()},
-        # Without the start, which the first run of a sweep pays for all.
-        "seconds": metrics.get("seconds_in_rounds", metrics["seconds"]),
-        "upload_megabytes": traffic["upload_bytes"] / 1e6,
-        "upload_bytes_per_weight": traffic["upload_bytes_per_weight"],
-    }
 
 
 def find_runs(paths: Iterable[Path]) -> list[RunFolder]:
@@ -192,21 +200,21 @@ def _grouped(
             runs.append((seed, metrics))
     exact, redacted = ([json.loads(key)[side] for key in members] for side in (0, 1))
 
-    def named(own: Mapping[str, Any], tables: list[dict[str, Any]], simulated: bool) -> str:
-        marks = ["(simulated)"] * (mixed and simulated) + ["(one fold)"] * ("split.fold" in own)
-        return " ".join([_variant(own, tables), *marks]).strip()
-
-    groups = [
-        Group(
-            variant=named(table, exact, runs[0][1]["simulated_data"]),
-            shareable=named(settings, redacted, runs[0][1]["simulated_data"]),
-            settings=settings,
-            notes=[redactor.text(note) for _, metrics in runs for note in notes_of(metrics)],
-            seeds=sorted(seed for seed, _ in runs),
-            runs=[metrics for _, metrics in runs],
+    groups = []
+    for table, settings, runs in zip(exact, redacted, members.values(), strict=True):
+        marks = ["(simulated)"] * (mixed and runs[0][1]["simulated_data"])
+        marks += ["(one fold)"] * ("split.fold" in table)
+        groups.append(
+            Group(
+                variant=_variant(differences(table, exact), marks),
+                shareable=_variant(differences(settings, redacted), marks),
+                marks=marks,
+                settings=settings,
+                notes=[redactor.text(note) for _, metrics in runs for note in notes_of(metrics)],
+                seeds=sorted(seed for seed, _ in runs),
+                runs=[metrics for _, metrics in runs],
+            )
         )
-        for table, settings, runs in zip(exact, redacted, members.values(), strict=True)
-    ]
     return sorted(groups, key=lambda group: (group.variant, -(group.privacy or {"epsilon": 1e99})["epsilon"]))
 
 
@@ -224,9 +232,9 @@ def _unlisted(config: Mapping[str, Any]) -> dict[str, Any]:
     return table
 
 
-def _variant(own: Mapping[str, Any], tables: list[dict[str, Any]]) -> str:
+def differences(own: Mapping[str, Any], tables: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """The settings in which runs differ. An option is named only where runs with that plugin differ in it."""
-    words = []
+    differing = {}
     for key, value in sorted(own.items(), key=lambda setting: setting[0].removesuffix(".name")):
         owner, _, option = key.rpartition(".")
         rivals = [
@@ -234,9 +242,14 @@ def _variant(own: Mapping[str, Any], tables: list[dict[str, Any]]) -> str:
         ]
         shown_as_protection = key in ("privacy.name", "privacy.epsilon", "privacy.unit")
         if not shown_as_protection and any(table.get(key) != value for table in rivals):
-            text = "+".join(map(str, value)) if isinstance(value, list) else value
-            words.append(f"{key.removesuffix('.name')}={text}")
-    return " ".join(words)
+            differing[key] = value
+    return differing
+
+
+def _variant(settings: Mapping[str, Any], marks: Sequence[str]) -> str:
+    texts = ("+".join(map(str, value)) if isinstance(value, list) else value for value in settings.values())
+    words = (f"{key.removesuffix('.name')}={text}" for key, text in zip(settings, texts, strict=True))
+    return " ".join([*words, *marks])
 
 
 def _plugin(table: Mapping[str, Any], owner: str) -> object:

@@ -9,7 +9,15 @@ from typing import Any
 
 from ecgfed_core import write_file
 from ecgfed_plugins.commands.compare.comparison import Section, footnotes
-from ecgfed_plugins.commands.compare.plots import COSTS, MOST_DOTS, curve_names, draw_section, quality_of
+from ecgfed_plugins.commands.compare.plots import (
+    COSTS,
+    MOST_DOTS,
+    curve_names,
+    draw_section,
+    on_curves,
+    quality_of,
+)
+from ecgfed_plugins.commands.compare.wording import privacy_notes, spread_note
 from ecgfed_plugins.commands.report.drawing import DISTINCT, MUTED, Charts, short
 from ecgfed_plugins.commands.report.page import beyond_the_notice, rendered, write_page
 
@@ -22,11 +30,10 @@ def write_comparison(sections: Sequence[Section], page: Path, picture: Path, fil
 
     def charts() -> Charts:
         for section, prefix in zip(sections, prefixes, strict=True):
-            for name, chart in draw_section(section):
+            for name, chart, small_print in draw_section(section):
                 if prefix:  # A figure may be copied out of its page.
                     chart.text(0.03, 0.995, short(section.scoring.name, 40), va="top", size=7, color=MUTED)
-                # Every figure names epsilons, on its axis or in its labels.
-                caveats[prefix + name] = next(filter(None, (group.caveat for group in section.groups)), None)
+                caveats[prefix + name] = small_print
                 yield prefix + name, chart
 
     groups = [group for section in sections for group in section.groups]
@@ -40,7 +47,7 @@ def write_comparison(sections: Sequence[Section], page: Path, picture: Path, fil
         "mixed": len(simulated) > 1,
         "runs": len(runs),
         "void": any(run["privacy"] and not run["privacy"]["guaranteed"] for run in runs),
-        "by_beat": any(run["split"] == "beat" for run in runs),
+        "by_beat": any(group.split_by_beat for group in groups),
         "notes": notes,
         "sections": [
             _facts(section)
@@ -64,7 +71,7 @@ def _prefixes(sections: Sequence[Section]) -> list[str]:
 
 
 def _facts(section: Section) -> dict[str, Any]:
-    scoring, groups = section.scoring, section.groups
+    scoring, groups, curved = section.scoring, section.groups, on_curves(section)
     leading = {key: key.capitalize() for key in (scoring.leading, *section.baselines)}
     return {
         "scoring": scoring,
@@ -73,6 +80,7 @@ def _facts(section: Section) -> dict[str, Any]:
         "quality": {key: scoring.titles[key] for key in quality_of(scoring)},
         "costs": COSTS,
         "cut_curves": len(curve_names(section)) > DISTINCT,
+        "curve_notes": [spread_note(curved), *privacy_notes(curved)] if curved else [],
         "shared": [
             f"{key} = {json.dumps(value, ensure_ascii=False)}"
             for key, value in groups[0].settings.items()

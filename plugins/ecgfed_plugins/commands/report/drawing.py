@@ -29,6 +29,7 @@ _STYLE = {
     "font.sans-serif": ["Arial", "Liberation Sans", "Helvetica", "DejaVu Sans"],
     "text.parse_math": False,
     "svg.fonttype": "none",
+    "pdf.fonttype": 42,  # Journals refuse the default, Type 3.
     "svg.hashsalt": "ecgfed",
     "axes.spines.top": False,
     "axes.spines.right": False,

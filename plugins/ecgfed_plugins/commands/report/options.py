@@ -5,4 +5,6 @@ from typing import Annotated
 
 import typer
 
-Figures = Annotated[Path | None, typer.Option(metavar="DIR", help="Also save each figure as PNG and SVG.")]
+Figures = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Also save each figure as PNG, SVG and PDF.")
+]

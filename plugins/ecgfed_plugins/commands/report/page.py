@@ -25,7 +25,7 @@ def write_page(
     mark: str,
     caveats: Mapping[str, str | None],
 ) -> dict[str, Figure]:
-    """Each chart is drawn once, for the page and for its PNG and SVG in `files`.
+    """Each chart is drawn once, for the page and for its SVG, PNG and PDF in `files`.
 
     Every chart bears `mark`. The page states the `caveats` itself, so only the files get them, by chart.
     """
@@ -40,10 +40,12 @@ def write_page(
         images[name] = f"data:image/svg+xml;base64,{b64encode(svg).decode()}"
         if caveat := caveats.get(name):
             with house_style():
-                chart.supxlabel(textwrap.fill(caveat, 72), y=0, va="top", size=7, color=MUTED)
+                text = textwrap.fill(caveat, 76)
+                chart.supxlabel(text, x=0.03, y=-0.01, ha="left", va="top", size=7, color=MUTED)
         if files:
             write_file(files / f"{name}.svg", rendered(chart, "svg") if caveat else svg)
-            write_file(files / f"{name}.png", rendered(chart, "png"))
+            for kind in ("png", "pdf"):
+                write_file(files / f"{name}.{kind}", rendered(chart, kind))
     templates = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -66,10 +68,11 @@ def beyond_the_notice(notes: Iterable[str]) -> list[str]:
 
 def rendered(chart: Figure, kind: str) -> bytes:
     content, caveat = BytesIO(), chart.get_supxlabel()
-    below = 0.05 + 0.12 * len(caveat.splitlines())
+    below = 0.1 + 0.117 * len(caveat.splitlines())
     whole = Bbox.from_extents(0, -below, *chart.get_size_inches()) if caveat else None
+    undated = {"CreationDate" if kind == "pdf" else "Date": None}
     with house_style():
-        chart.savefig(content, format=kind, dpi=300, bbox_inches=whole, metadata={"Date": None})
+        chart.savefig(content, format=kind, dpi=300, bbox_inches=whole, metadata=undated)
     return content.getvalue()
 
 
