@@ -49,6 +49,7 @@ from ecgfed_plugins.model.attention_tcn import AttentionTcn
 from ecgfed_plugins.model.compact import Compact
 from ecgfed_plugins.model.contrast import Contrast
 from ecgfed_plugins.model.lead_attention import LeadAttention
+from ecgfed_plugins.model.measures import Measures
 from ecgfed_plugins.model.resnet1d import Resnet1d
 from ecgfed_plugins.model.resnet18 import Resnet18
 from ecgfed_plugins.model.spectral_mlp import SpectralMlp
@@ -109,7 +110,7 @@ def register_partitioners(register: Register) -> None:
 @hookimpl
 def register_models(register: Register) -> None:
     _each(register, AttentionTcn, Compact, Contrast, SpectralMlp, Resnet18, LeadAttention)
-    _each(register, StripCnn, Resnet1d)
+    _each(register, StripCnn, Resnet1d, Measures)
 
 
 @hookimpl

@@ -7,7 +7,11 @@ from tests.support import TINY, model_bytes, train
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 RECORDS = {"dataset": {"name": "simulated", "patients": 120}, "partitioner": "by_site"}
-RECORD_MODELS = {"strip_cnn": "strip_cnn", "resnet1d": {"name": "resnet1d", "depth": 18}}
+RECORD_MODELS = {
+    "strip_cnn": "strip_cnn",
+    "measures": "measures",
+    "resnet1d": {"name": "resnet1d", "depth": 18},
+}
 TASKS = {
     "single_label": {
         "task": {"examples": "records"},
@@ -17,7 +21,7 @@ TASKS = {
     "regression": {"task": "regression"},
 }
 RUNS = {
-    **{model: {"model": model} for model in Catalog().plugins["model"]},
+    **{model: {"model": model} for model in Catalog().plugins["model"] if model != "measures"},
     **{
         f"{task} {name}": RECORDS | keys | {"model": model}
         for task, keys in TASKS.items()

@@ -12,9 +12,11 @@ from ecgfed_core.data.pipeline import load_cohort
 from ecgfed_core.observer import Observer
 from tests.support import TINY, train
 
+# These read whole records, and test_every_task.py and test_measures.py export them.
+OF_RECORDS = {"strip_cnn", "resnet1d", "measures"}
 
-# test_every_task.py exports the networks that read whole records.
-@pytest.mark.parametrize("name", sorted(Catalog().plugins["model"].keys() - {"strip_cnn", "resnet1d"}))
+
+@pytest.mark.parametrize("name", sorted(Catalog().plugins["model"].keys() - OF_RECORDS))
 def test_onnxruntime_gives_the_models_probabilities(cli, name):
     changes = {"rounds": 1, "prior_correction": 0.5, "dataset.patients": 6, "dataset.seconds": 15}
     result = train(TINY | {"model": name, "train": {}}, changes | {"partitioner.sites": 1})
