@@ -27,8 +27,8 @@ from ecgfed_core.contracts import SERVER, LocalTraining, Plan
 from ecgfed_core.data.examples import Examples
 from ecgfed_core.data.pipeline import load_cohort
 from ecgfed_core.data.recording import Floats, Integers
-from ecgfed_core.learning.trained import initial_network
 from ecgfed_core.learning.training import train_round
+from ecgfed_core.learning.transfer import initial_network
 from ecgfed_core.learning.weights import find_buffers, read_weights, write_weights
 from ecgfed_core.observer import Observer
 from ecgfed_plugins.transport.tenseal import Tenseal

@@ -21,7 +21,7 @@ from ecgfed_core.config.own_code import NetworkFile
 from ecgfed_core.config.own_model import OwnModel
 from ecgfed_core.config.plugin_files import digest_of, import_file
 from ecgfed_core.config.runfile import RunFile, RunSpec, load_config
-from ecgfed_core.config.tables import parse_overrides, read_toml
+from ecgfed_core.config.tables import flatten, parse_overrides, read_toml
 from ecgfed_core.config.validation import check_options, refusal
 from ecgfed_core.console import figure, showing_progress, stopping, terminal
 from ecgfed_core.data.assessment import assess, by_record
@@ -59,7 +59,6 @@ from ecgfed_core.store.folder import (
     RunFolder,
     choose_folder,
     essentials,
-    flatten,
 )
 
 if TYPE_CHECKING:
@@ -91,8 +90,9 @@ if TYPE_CHECKING:
     )
     from ecgfed_core.learning.scoring import outputs_of
     from ecgfed_core.learning.soundness import NotFiniteError, trial_inputs
-    from ecgfed_core.learning.trained import TrainedModel, initial_network, read_model
+    from ecgfed_core.learning.trained import TrainedModel, read_model
     from ecgfed_core.learning.training import ordinary_gradients
+    from ecgfed_core.learning.transfer import initial_network
     from ecgfed_core.learning.weights import build_network, read_weights
     from ecgfed_core.store.finished import load_model, reopen_data
     from ecgfed_core.store.results import gather
@@ -232,7 +232,8 @@ _ON_DEMAND = {
     "federation.wire": "SERVER_NODE BareGrid act_as_server exchange failure_of from_records to_records",
     "learning.scoring": "outputs_of",
     "learning.soundness": "NotFiniteError trial_inputs",
-    "learning.trained": "TrainedModel initial_network read_model",
+    "learning.trained": "TrainedModel read_model",
+    "learning.transfer": "initial_network",
     "learning.training": "ordinary_gradients",
     "learning.weights": "build_network read_weights",
     "store.finished": "load_model reopen_data",

@@ -1,13 +1,23 @@
 """A run, fully resolved: its settings and one configured plugin for each hook point."""
 
+import json
 from collections.abc import Iterator
 from typing import Any, Self
 
 from ecgfed_core import contracts
-from ecgfed_core.config.combinations import declared, ruled_out_by, unmet_needs
+from ecgfed_core.config.combinations import declared, overrides, ruled_out_by, unmet_needs
 from ecgfed_core.config.settings import Settings
 from ecgfed_core.contracts import Plugin, Shape
 from ecgfed_core.errors import did_you_mean
+
+ONE_STEP = {
+    "batch_size": "all",
+    "epochs": 1,
+    "optimizer": "sgd",
+    "optimizer_options": {},
+    "weight_decay": 0.0,
+    "clip_norm": None,
+}
 
 
 class RunConfig(Settings):
@@ -84,12 +94,29 @@ class RunConfig(Settings):
         if named is not None and named not in known:
             yield f"split.named: {self.dataset.title} has no split '{named}'. {did_you_mean(named, known)}"
         yield from self._input_problems()
+        if (promise := self.privacy.promise()) and promise.trusts_other_sites:
+            yield from self._shared_noise_problems()
         layers = [layer.name for layer in self.transport]
         if len(set(layers)) < len(layers):
             yield "transport: a transport is listed twice. Remove one."
         for layer in self.transport[1:]:
             if contracts.PLAINTEXT_UPDATES in ruled_out_by(layer):
                 yield f"{layer.title} works on updates, so it must come before '{layers[0]}' in the list."
+
+    def _shared_noise_problems(self) -> Iterator[str]:
+        if not self.rules_out(contracts.PLAINTEXT_UPDATES):
+            yield (
+                "shared noise protects only the sum, so no one may read a single update. "
+                'Set transport = ["tenseal", "rsa4096"].'
+            )
+        if changes := [key for key, value in ONE_STEP.items() if getattr(self.train, key) != value]:
+            settings = (
+                f"train.{key} = {json.dumps(ONE_STEP[key]).replace('null', '"none"')}" for key in changes
+            )
+            yield f"shared noise takes one plain step a round on all data. Set {', '.join(settings)}."
+        for part in self.aggregator.members():
+            if any(overrides(part, contracts.Aggregator, method) for method in ("weight", "site_weight")):
+                yield f"{part.title} weights the sites, and shared noise needs all alike. Choose another."
 
     def _input_problems(self) -> Iterator[str]:
         offered = self.task.inputs(self, self.task.shape(self))

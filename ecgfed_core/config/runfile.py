@@ -15,6 +15,7 @@ from ecgfed_core.config.run_config import RunConfig
 from ecgfed_core.config.tables import (
     Table,
     anchor,
+    flatten,
     merge,
     model_in,
     nested,
@@ -170,8 +171,21 @@ class RunFile:
         raise EcgfedError(f"No dataset recognises {path}. `ecgfed plugins dataset` lists what can be read.")
 
     def assemble(self) -> RunConfig:
-        """Each setting and plugin checked alone, which touches no data."""
-        return assemble(self._with_task_defaults(), self.catalog, self.origin)
+        """Each setting and plugin checked alone. Recipes fill in what the run leaves open."""
+        recipes: Table = {}
+        config = assemble(self._with_defaults(recipes), self.catalog, self.origin)
+        defaults = dict(flatten(merge({}, self.registry.defaults)))
+        given = {
+            key
+            for key, value in flatten(self.table)
+            if value != defaults.get(key) or key.partition(".")[0] not in self.unnamed
+        }
+        # Privacy may choose the model, whose own recipe then has the rest.
+        for point in ("privacy", "model"):
+            if recipe := getattr(config, point).recipe(config, given):
+                recipes = merge(merge({}, recipe), recipes)
+                config = assemble(self._with_defaults(recipes), self.catalog, self.origin)
+        return config
 
     def validate(self) -> RunConfig:
         """The run checked whole: that its plugins fit together and fit its data."""
@@ -188,15 +202,21 @@ class RunFile:
         """With the registry's stand-in at that hook point, under the options that are there."""
         return self.replacing(**{point: self.table[point] | {"name": self.registry.fallbacks[point]}})
 
-    def _with_task_defaults(self) -> Table:
-        table, task = dict(self.table), configure_task(self.table, self.catalog, [])
-        for key, default in merge({}, task.defaults() if task else {}).items():
+    def _with_defaults(self, recipes: Table) -> Table:
+        task = configure_task(self._over(recipes), self.catalog, [])
+        return self._over(merge(merge({}, task.defaults() if task else {}), recipes))
+
+    def _over(self, defaults: Table) -> Table:
+        table = dict(self.table)
+        for key, default in defaults.items():
             own = table.get(key, default)
-            if key in self.unnamed and isinstance(own, dict):
+            if not (isinstance(own, dict) and isinstance(default, dict)):
+                table[key] = default if key in self.unnamed else own
+            elif key in self.unnamed and "name" in default:
                 table[key] = default | _without(own, ["name"])
             else:
-                merges = key not in CONTRACTS and isinstance(own, dict) and isinstance(default, dict)
-                table[key] = default | own if merges else own
+                # A plugin's options are no use to another that the run names in its place.
+                table[key] = default | own if default.get("name") in (None, own.get("name")) else own
         return table
 
     def _named(self, layer: Table) -> Table:

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from ecgfed_core.contracts import Options
+from ecgfed_core.contracts import FULL_BATCH, Options
 from ecgfed_core.data.leads import lead_name
 
 # All of torch.optim that can step on one dense gradient. Listing them spares importing it.
@@ -49,7 +49,7 @@ class Split(Options):
 
 class Train(Options):
     epochs: int = Field(1, ge=1, description="Passes over a site's data in each round.")
-    batch_size: int = Field(32, ge=1, description="Examples in a step.")
+    batch_size: int | Literal["all"] = Field(32, description='Examples in a step, or "all".')
     optimizer: Optimizer = Field("adam", description="From torch.optim; started afresh in each round.")
     optimizer_options: dict[str, Any] = Field({}, description="Further arguments of the optimizer.")
     learning_rate: float = Field(0.001, gt=0, description="At the start.")
@@ -65,6 +65,17 @@ class Train(Options):
     precision: Literal["auto", "fp32", "bf16"] = Field("auto", description="auto: bf16 where it is faster.")
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="auto: CUDA when present.")
     threads: int = Field(1, ge=1, le=256, description="CPU threads of one site; rounding depends on it.")
+
+    @field_validator("batch_size", mode="before")
+    @classmethod
+    def _a_size(cls, size: Any) -> Any:
+        if size != "all" and not (type(size) is int and size >= 1):
+            raise ValueError(f'this should be a whole number from 1, or "all", not {size!r}')
+        return size
+
+    @property
+    def batch(self) -> int:
+        return FULL_BATCH if self.batch_size == "all" else self.batch_size
 
     @model_validator(mode="after")
     def _steps_have_milestones(self) -> Self:
@@ -93,12 +104,28 @@ class Settings(Options):
     leads: list[str] | None = Field(None, min_length=1, description="By name; else the dataset's choice.")
     rate: float = Field(360.0, ge=50, le=2000, description="In Hz; every recording is brought to it.")
     init_from: str | None = Field(None, description="A run folder whose model this run starts from.")
+    freeze: bool | list[str] = Field(False, description="Layers that do not train; true is all but the head.")
+    average_last: float = Field(
+        0.0, ge=0, le=1, description="The final model is the mean over this share of the last rounds."
+    )
     report: bool = Field(True, description="Write the run's report when it ends.")
     baselines: bool = Field(False, description="Also train each site alone, and all data pooled.")
     tensorboard: bool = Field(False, description="Write each round's figures for TensorBoard.")
     plugin_files: list[str] | None = Field(None, description="Python files whose plugins this run may name.")
     split: Split = Field(default_factory=Split)
     train: Train = Field(default_factory=Train)
+
+    @property
+    def averaged_rounds(self) -> range:
+        return range(self.rounds + 1 - round(self.average_last * self.rounds), self.rounds + 1)
+
+    @field_validator("freeze", mode="before")
+    @classmethod
+    def _layers(cls, freeze: Any) -> Any:
+        layers = [freeze] if isinstance(freeze, str) else freeze
+        if not (type(layers) is bool or (type(layers) is list and all(type(own) is str for own in layers))):
+            raise ValueError(f"this should be true, false or a list of layers' names, not {freeze!r}")
+        return layers
 
     @field_validator("leads")
     @classmethod

@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -193,3 +193,11 @@ def with_model(table: Mapping[str, Any], name: str) -> Table:
 
 def plugin_names(specs: Any) -> list[str]:
     return [str(_as_table(spec).get("name")) for spec in (specs if isinstance(specs, list) else [specs])]
+
+
+def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

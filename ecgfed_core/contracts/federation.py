@@ -97,6 +97,11 @@ class Codec(ABC):
     # With fewer, a site could subtract its own update from the sum and read another's.
     fewest_sites = 3
 
+    @property
+    def step(self) -> float | None:
+        """The even grid to which `encode` rounds each float64 value. Shared noise needs one."""
+        return None
+
     @abstractmethod
     def encode(self, update: Floats, share: float) -> bytes:
         """At a site: its update times its share. The shares of a round sum to at most one."""

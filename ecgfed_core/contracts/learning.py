@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from pydantic import Field
 
@@ -13,6 +13,8 @@ from ecgfed_core.data.recording import Unit
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
+
+    from ecgfed_core.config import RunConfig
 
 # The name of one of the inputs that the run's task offers.
 Input = str
@@ -94,6 +96,10 @@ class Model(Plugin):
         then compute the features once. They must use no trained weight, and each example alone.
         docs/privacy.md names two ways to speed up DP-SGD.
         """
+
+    def recipe(self, config: RunConfig, given: Collection[str]) -> Mapping[str, Any]:
+        """Run-file keys that train it well, for a run that does not set them. `given` has those it does."""
+        return {}
 
     def initialise(self, network: nn.Module) -> None:
         """Load pretrained weights. Only the server calls this, once, for the run's initial model."""

@@ -3,32 +3,37 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from ecgfed_core.contracts.plugin import Options, Plugin
 from ecgfed_core.data.recording import Integers
 
 if TYPE_CHECKING:
-    from torch import nn
+    from torch import Tensor, nn
 
+    from ecgfed_core.config import RunConfig
     from ecgfed_core.contracts.learning import LossFunction
     from ecgfed_core.data.examples import Examples
 
 # What a guarantee is for, or a site's size counts.
 PrivacyUnit = Literal["patient", "record", "beat"]
+# The `batch_size` of a plan in which every step takes all of a site's data.
+FULL_BATCH = 2**62
 
 
 @dataclass(frozen=True)
 class Plan:
     """A site's training examples, and the most training that the run will ask of it.
 
-    `labels` are their targets, and `counts` has the task's row of `classes` counts for each.
+    `labels` are their targets, and `counts` has the task's row of `classes` counts for each, which
+    adds up to at most `most_counts`. `sites` is the number of sites in the run.
     """
 
     labels: NDArray[Any]
@@ -41,6 +46,8 @@ class Plan:
     records: Integers
     counts: Integers
     example: str
+    most_counts: int = 1
+    sites: int = 1
 
     def owners(self, unit: PrivacyUnit) -> Integers:
         """A number for each example, shared by the examples of one unit."""
@@ -92,6 +99,25 @@ class Promise(Options):
     delta: float
     unit: str
     guaranteed: bool
+    # Whether it holds only if other sites add their part of the noise.
+    trusts_other_sites: bool = Field(False, exclude_if=lambda trusts: not trusts)
+
+
+class SharedNoise(NamedTuple):
+    """A sum of fewer than `fewest_sites` has too little noise to be read. `clip` is the unit of each term."""
+
+    fewest_sites: int
+    clip: float
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What is public before training: the sites' sizes, the sum of their counts, and the trained weights."""
+
+    sizes: Sequence[int]
+    counts: Mapping[str, float]
+    weights: int
+    outputs: int
 
 
 class Guard(ABC):
@@ -111,6 +137,22 @@ class Guard(ABC):
     @abstractmethod
     def gradients(self, training: LocalTraining) -> Iterator[Step]:
         """Fill the network's `.grad` for each step of one round; the caller steps between yields."""
+
+    def counts_noise(self) -> float:
+        """About how far each of `class_counts` may be off. A noised count can be below zero."""
+        return 0.0
+
+    def noised_sum(self, training: LocalTraining) -> Mapping[Tensor, Tensor]:
+        """Under shared noise, a round in place of `gradients`: a float64 tensor for each trained parameter.
+
+        It is the sum of all units' clipped gradients over `SharedNoise.clip`, with this site's part of the
+        noise. The core lets it out only encrypted.
+        """
+        raise NotImplementedError
+
+    def noise_of_sum(self) -> float:
+        """The standard deviation of that part."""
+        raise NotImplementedError
 
     def exhausted(self) -> bool:
         """Whether one more round would overspend the budget."""
@@ -137,6 +179,33 @@ class Privacy(Plugin):
     def doubts(self, sizes: Sequence[int]) -> Iterable[str]:
         """What to tell the user before training, once the sites' public sizes are known."""
         return ()
+
+    def forecast(self, config: RunConfig, outlook: Outlook) -> Iterable[str]:
+        """Warnings, before training, that the noise will drown what there is to learn."""
+        return ()
+
+    def recipe(self, config: RunConfig, given: Collection[str]) -> Mapping[str, Any]:
+        """Run-file keys for a run that does not set them. `given` has the dotted keys that it does set."""
+        return {}
+
+    def network_problems(self, network: nn.Module, sizes: Sequence[Sequence[int]]) -> Iterable[str]:
+        """Why the guard cannot train this network, whose inputs have these sizes for one example."""
+        return ()
+
+    def shared_noise(self, sites: int) -> SharedNoise | None:
+        """For a run of so many sites, where the promise trusts other sites."""
+        return None
+
+    def release(self, total: NDArray[np.float64], purpose: str) -> NDArray[np.float64] | None:
+        """A sum over units of vectors of length at most one, noised for the whole promise. None if it cannot.
+
+        Each unit may be in one such sum in a run, and then in no training.
+        """
+        return None
+
+    def release_noise(self) -> float | None:
+        """The standard deviation of the noise that `release` adds to each value."""
+        return None
 
     @abstractmethod
     def guard(self, plan: Plan, state: dict[str, Any]) -> Guard:

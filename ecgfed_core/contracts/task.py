@@ -122,6 +122,10 @@ class Task(Plugin):
         """A row of zeros and ones for each example. Sites release their sums, for losses to use."""
         return np.ones((len(targets), 1), np.int64)
 
+    def most_counts(self, shape: Shape) -> int:
+        """The most ones in a row of `counts`. Under privacy, a row with more is scaled down."""
+        return 1
+
     def strata(self, targets: NDArray[Any], shape: Shape) -> Integers:
         """A number for each example, over which a split is spread evenly: the rarest of its counts."""
         counts = self.counts(targets, shape)

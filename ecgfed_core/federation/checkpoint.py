@@ -1,6 +1,7 @@
 """The server's state between rounds."""
 
 from collections import Counter
+from math import hypot
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +36,7 @@ class Checkpoint(BaseModel):
 
     format: int = FORMAT
     round: int = 0
+    # The number of values in an update.
     weights: int
     members: dict[str, Member]
     notes: list[str] = Field([], validation_alias=AliasChoices("notes", "doubts"))
@@ -55,10 +57,10 @@ class Checkpoint(BaseModel):
 
     @property
     def counts(self) -> list[float]:
-        """The sum of those that the sites released."""
-        counts: list[float] = (
-            np.sum([own.introduction.class_counts for own in self.members.values()], 0).clip(0).tolist()
-        )
+        """The sum of those that the sites released. One below its noise would give a class a wild weight."""
+        sites = [member.introduction for member in self.members.values()]
+        noise = hypot(*(own.counts_noise for own in sites))
+        counts: list[float] = np.sum([own.class_counts for own in sites], 0).clip(noise).tolist()
         return counts
 
     @property

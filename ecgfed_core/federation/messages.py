@@ -23,9 +23,12 @@ class Introduction(Options):
     size: int = Field(ge=1)
     unit: str = Field(pattern="^[a-z]{1,20}$")
     class_counts: list[float]
+    counts_noise: float = Field(0.0, ge=0)
     device: str
     precision: str
     simulated: bool = False
+    # How many the run has, as the site was told.
+    sites: int = Field(1, ge=1)
     # The held-out sets that are too small for their counts to leave the site.
     withholds: list[Literal["validation", "test"]] = Field([])
     # How many labels outside the run its operator leaves out. A private run is not told.
@@ -41,6 +44,8 @@ class Change(Options):
     round: int
     payload: bytes | None = None
     divisor: float = Field(1.0, gt=0)
+    # How many sites' updates an encrypted payload adds up.
+    sites: int = 0
 
 
 class Snapshot(Options):

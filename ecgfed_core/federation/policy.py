@@ -13,6 +13,7 @@ from ecgfed_core.federation.history import Status
 from ecgfed_core.federation.link import Link
 from ecgfed_core.federation.messages import Change, Introduction, Report
 from ecgfed_core.federation.replica import checked
+from ecgfed_core.federation.shared_noise import divisor_of
 from ecgfed_core.federation.wire import Answer
 from ecgfed_core.seeds import stream
 
@@ -30,6 +31,15 @@ def check_introductions(sites: Mapping[str, Introduction], config: RunConfig, li
             raise EcgfedError(f"{site} has {key} {value}, but {first} has {expected}. Make them agree.")
     if (drawn := config.aggregator.how_many(len(sites))) < link.codec.fewest_sites:
         raise EcgfedError(f"A round has {drawn} site(s), too few for an encrypted sum. Add sites.")
+    invited = max(len(sites), sites[first].sites)
+    if shared := config.privacy.shared_noise(invited):
+        if any(own.sites != invited for own in sites.values()):
+            raise EcgfedError(f"{config.runtime.title} must tell each site how many share the noise.")
+        if drawn < shared.fewest_sites:
+            raise EcgfedError(
+                f"A round has {drawn} of {invited} sites, and shared noise takes {shared.fewest_sites}. "
+                "Bring the others in, or raise privacy.dropouts."
+            )
     notes = [*config.privacy.doubts([own.size for own in sites.values()])]
     notes += [
         f"The {part} figures lack {', '.join(names)}: the {part} patients there are too few to report on."
@@ -46,6 +56,9 @@ def check_introductions(sites: Mapping[str, Introduction], config: RunConfig, li
 class RoundPolicy:
     def __init__(self, job: Job, state: Checkpoint, link: Link) -> None:
         self._config, self._note, self._state, self._link = job.config, job.observer.note, state, link
+        self._invited = next(iter(state.members.values())).introduction.sites
+        self._shared = job.config.privacy.shared_noise(self._invited)
+        self._fewest = max(link.codec.fewest_sites, self._shared.fewest_sites if self._shared else 0)
 
     def draw(self, number: int) -> dict[str, float]:
         """The sites that train, with their shares. Suspended ones train too: that is their re-check."""
@@ -55,7 +68,7 @@ class RoundPolicy:
         drawn = aggregator.select(eligible, rng) if eligible else []
         # A fraction of the sites left in good standing can be too few for an encrypted sum.
         spare = [eligible[index] for index in rng.permutation(len(eligible)) if eligible[index] not in drawn]
-        drawn += spare[: max(0, self._link.codec.fewest_sites - len(drawn))]
+        drawn += spare[: max(0, self._fewest - len(drawn))]
         intros = {site: members[site].introduction for site in drawn + suspended}
         weights = {
             site: aggregator.site_weight(own.size, own.class_counts, counts) for site, own in intros.items()
@@ -109,12 +122,17 @@ class RoundPolicy:
         self, number: int, updates: Mapping[str, bytes], shares: Mapping[str, float]
     ) -> tuple[Change, Verdict]:
         codec, aggregator, weights = self._link.codec, self._config.aggregator, [shares[s] for s in updates]
-        if len(updates) < codec.fewest_sites:
-            reason = f"{len(updates)} usable update(s), and {codec.fewest_sites} needed"
+        if len(updates) < self._fewest:
+            reason = f"{len(updates)} usable update(s), and {self._fewest} needed"
             self._note(f"Round {number} left the model as it was: {reason}.")
             return Change(round=number), Verdict("skipped", reason)
         if self._link.hides_updates:
-            change = Change(round=number, payload=codec.add(list(updates.values())), divisor=sum(weights))
+            divisor, total = sum(weights), codec.add(list(updates.values()))
+            if self._shared:
+                units = sum(self._state.members[site].introduction.size for site in updates)
+                rate = self._config.train.rate_in(number, self._config.rounds, 0.5)
+                divisor = divisor_of(self._shared, self._invited, units, rate)
+            change = Change(round=number, payload=total, divisor=divisor, sites=len(updates))
         else:
             size = self._state.weights
             plain = [codec.decode(update, size) / np.float32(shares[s]) for s, update in updates.items()]

@@ -6,7 +6,7 @@
 import time
 from collections.abc import Mapping
 
-from ecgfed_core.contracts import SERVER, Fleet, Job
+from ecgfed_core.contracts import SERVER, Fleet, Job, Outlook
 from ecgfed_core.errors import EcgfedError
 from ecgfed_core.federation import divergence
 from ecgfed_core.federation.backlog import Backlog
@@ -19,8 +19,9 @@ from ecgfed_core.federation.policy import RoundPolicy, check_introductions
 from ecgfed_core.federation.replica import Replica
 from ecgfed_core.federation.summary import write_summary
 from ecgfed_core.federation.wire import Answer, exchange
-from ecgfed_core.learning.trained import TrainedModel, initial_network
-from ecgfed_core.learning.weights import build_network, read_weights, write_weights
+from ecgfed_core.learning.trained import TrainedModel
+from ecgfed_core.learning.transfer import initial_network, network_to_train
+from ecgfed_core.learning.weights import build_network, find_moving, read_weights, write_weights
 
 
 class Server:
@@ -35,8 +36,14 @@ class Server:
         self.books = Books(job, self.state)
         self.replica = None
         if not self.link.hides_updates:
+            moving = find_moving(network_to_train(self.config, self.shape))
+            moving |= len(moving) == self.state.weights  # Format 1 sent frozen weights too.
             self.replica = Replica(
-                self.folder.server, self.state.weights, self.config.aggregator, self.link.codec
+                self.folder.server,
+                moving,
+                self.config.aggregator,
+                self.link.codec,
+                self.config.averaged_rounds,
             )
         self.backlog = Backlog(self.log, self.replica)
 
@@ -62,13 +69,17 @@ class Server:
             raise EcgfedError(f"No site answered at the start: {', '.join(absent)}.")
         notes = check_introductions(introductions, self.config, self.link)
         shape = self.config.sized(next(iter(introductions.values())).shape)
-        weights = read_weights(initial_network(self.config, shape))
-        self.log.add(Change(round=0, payload=ClearCodec().encode(weights)))
-        return Checkpoint(
-            weights=len(weights),
+        network = initial_network(self.config, shape, notes.append)
+        self.log.add(Change(round=0, payload=ClearCodec().encode(read_weights(network))))
+        state = Checkpoint(
+            weights=int(find_moving(network).sum()),
             members={site: Member(introduction=own) for site, own in introductions.items()},
             notes=notes + [f"The run began without {site}." for site in absent],
         )
+        counts = dict(zip(self.config.task.count_names(shape), state.counts, strict=True))
+        outlook = Outlook([own.size for own in introductions.values()], counts, state.weights, shape.outputs)
+        state.notes += self.config.privacy.forecast(self.config, outlook)
+        return state
 
     def _round(self, number: int) -> None:
         started, shares = time.monotonic(), self.policy.draw(number)

@@ -1,6 +1,6 @@
 """A site: it follows the global model, trains when asked and releases what its guard allows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from math import isfinite
@@ -17,28 +17,30 @@ from ecgfed_core.contracts import (
     Checkup,
     Codec,
     Decision,
-    Detail,
     Guard,
     LocalTraining,
     Plan,
     Predictions,
+    SharedNoise,
 )
 from ecgfed_core.data.assessment import predictions_of
 from ecgfed_core.data.cohort import Cohort
-from ecgfed_core.data.examples import Examples
 from ecgfed_core.data.recording import Floats, Integers
 from ecgfed_core.data.split import Holding
 from ecgfed_core.errors import EcgfedError, RefusedMessageError
 from ecgfed_core.federation.link import Link
 from ecgfed_core.federation.messages import Hello, Instruction, Introduction, Report, Withheld
 from ecgfed_core.federation.replica import Replica
+from ecgfed_core.federation.shared_noise import check_codec, term_of
 from ecgfed_core.federation.site_state import SITE_STATE, SiteState
 from ecgfed_core.learning.hardware import Hardware
 from ecgfed_core.learning.scoring import outputs_of
+from ecgfed_core.learning.site_inputs import SiteInputs
 from ecgfed_core.learning.soundness import has_diverged
 from ecgfed_core.learning.trained import TrainedModel
 from ecgfed_core.learning.training import train_round
-from ecgfed_core.learning.weights import build_network, find_buffers, read_weights, write_weights
+from ecgfed_core.learning.transfer import network_to_train
+from ecgfed_core.learning.weights import find_buffers, find_moving, read_weights, trained_part, write_weights
 from ecgfed_core.seeds import derive_seed, stream
 from ecgfed_core.store.folder import MODEL, PREDICTIONS
 
@@ -56,9 +58,13 @@ class Site:
     holding: Holding
     on_progress: Callable[[float], None] = lambda fraction: None
     run_keys: Path | None = None
-    # These have the last word on what leaves.
+    # How many sites the run has. It sets this one's part of any shared noise, so the server has no say.
+    sites: int = 1
+    # These have the last word on what leaves. Predictions are by held-out set, and stay at the site.
     vet_introduction: Callable[[Introduction], Introduction] = lambda introduction: introduction
-    vet_report: Callable[[Instruction, Report], Report] = lambda instruction, report: report
+    vet_report: Callable[[Instruction, Report, Mapping[str, Predictions]], Report] = (
+        lambda instruction, report, predictions: report
+    )
 
     @cached_property
     def _link(self) -> Link:
@@ -77,12 +83,22 @@ class Site:
             classes=len(config.task.count_names(cohort.shape)),
             rounds=config.rounds,
             epochs=config.train.epochs,
-            batch_size=config.train.batch_size,
+            batch_size=config.train.batch,
             seed=derive_seed(config.seed, "privacy", self.name),
             records=cohort.records[rows],
             counts=config.task.counts(cohort.targets[rows], cohort.shape),
             example=cohort.shape.example,
+            most_counts=config.task.most_counts(cohort.shape),
+            sites=self.sites,
         )
+
+    @cached_property
+    def _shared_noise(self) -> SharedNoise | None:
+        return self.config.privacy.shared_noise(self.sites)
+
+    @cached_property
+    def _inputs(self) -> SiteInputs:
+        return SiteInputs(self.config.model, self.cohort, self.holding, self._hardware.device)
 
     def greet(self, number: int, sealed: bytes) -> bytes:
         self._link.receive(sealed, Hello, number, SERVER)
@@ -96,19 +112,22 @@ class Site:
             size=size,
             unit=unit,
             class_counts=state.class_counts,
+            counts_noise=guard.counts_noise(),
             device=self._hardware.device,
             precision=self._hardware.precision,
+            sites=self.sites,
             simulated=self.config.dataset.is_simulated(),
         )
         return self._link.send(self.vet_introduction(introduction), number, SERVER)
 
     def follow(self, number: int, sealed: bytes) -> bytes:
         instruction = self._link.receive(sealed, Instruction, number, SERVER)
+        scored: dict[str, Predictions] = {}
         with self._hardware.repeatable(derive_seed(self.config.seed, "torch", self.name, number)):
-            report = self._report(number, instruction)
-        return self._link.send(self.vet_report(instruction, report), number, SERVER)
+            report = self._report(number, instruction, scored)
+        return self._link.send(self.vet_report(instruction, report, scored), number, SERVER)
 
-    def _report(self, number: int, instruction: Instruction) -> Report:
+    def _report(self, number: int, instruction: Instruction, scored: dict[str, Predictions]) -> Report:
         config, shape, (state, guard) = self.config, self.cohort.shape, self._load()
         spent = guard.spent()
         if state.class_counts is None or (spent and spent.steps < instruction.steps_spent):
@@ -116,36 +135,39 @@ class Site:
                 f"{self.folder / SITE_STATE} is missing or older than the run. "
                 "Restore the latest, or start anew."
             )
-        network = build_network(config.model, shape).to(self._hardware.device)
-        buffers = find_buffers(network)
-        codec = self._link.codec.for_network(buffers)
-        replica = self._catch_up(
-            Replica(self.folder, len(buffers), config.aggregator, codec), number, instruction
-        )
+        network = network_to_train(config, shape).to(self._hardware.device)
+        moving = find_moving(network) | (state.holding is None)  # Format 1 sent frozen weights too.
+        codec = self._link.codec.for_network(find_buffers(network)[moving])
+        fewest = self._shared_noise.fewest_sites if self._shared_noise else 0
+        replica = Replica(self.folder, moving, config.aggregator, codec, config.averaged_rounds, fewest)
+        self._catch_up(replica, number, instruction)
         write_weights(network, replica.weights)
 
         decision = config.task.decision(instruction.class_counts, instruction.tuned, shape)
         report: dict[str, Any] = {"skipped_steps": replica.skipped, "unscored": {}}
-        self._score(report, "validation", network, decision, instruction.detail("validation"))
+        scored["validation"] = self._score(report, "validation", network, decision, instruction)
         if instruction.wants_snapshot:
             report["snapshot"] = self._link.seal_snapshot(replica.snapshot())
         if has_diverged(network, config.model, shape):
             report["diverged"] = True
         elif instruction.duty == "finish":
             TrainedModel(config, shape, network, *decision).save(self.folder / MODEL)
-            self._score(report, "test", network, decision, "test").save(self.folder / PREDICTIONS)
+            scored["test"] = self._score(report, "test", network, decision, instruction)
+            scored["test"].save(self.folder / PREDICTIONS)
         elif instruction.duty != "tune":
             train = self.holding.train if guard.releases_training_statistics else None
             checkup = Checkup(self.name, config, self.cohort, train, self.holding.validation, self._outputs)
             health = config.suspension.measure(checkup, network) if config.suspension.enabled else None
-            if instruction.duty == "train":
-                report |= self._update(network, replica.weights, codec, number, instruction, state, guard)
+            if instruction.duty == "train" and self._shared_noise:
+                report |= self._term(network, replica, codec, number, instruction, state, guard)
+            elif instruction.duty == "train":
+                report |= self._update(network, replica, codec, number, instruction, state, guard)
                 if health and "update" in report:
                     health = config.suspension.measure_again(checkup, network, health)
             report["health"] = health
         return Report(**report, spent=guard.spent())
 
-    def _catch_up(self, replica: Replica, number: int, instruction: Instruction) -> Replica:
+    def _catch_up(self, replica: Replica, number: int, instruction: Instruction) -> None:
         if instruction.snapshot:
             replica.restore(self._link.open_snapshot(instruction.snapshot))
         replica.catch_up(instruction.changes)
@@ -153,18 +175,22 @@ class Site:
             raise RefusedMessageError(
                 f"it is for round {number}, and {self.name} is at round {replica.round + 1}"
             )
-        return replica
 
     def _score(
-        self, report: dict[str, Any], part: str, network: nn.Module, decision: Decision, detail: Detail
+        self,
+        report: dict[str, Any],
+        part: str,
+        network: nn.Module,
+        decision: Decision,
+        instruction: Instruction,
     ) -> Predictions:
         """Add a held-out set's statistics to the report, without the rows whose outputs are not finite."""
-        rows, task = getattr(self.holding, part), self.config.task
+        rows, task, detail = getattr(self.holding, part), self.config.task, instruction.detail(part)
         outputs = np.zeros((0, self.cohort.shape.outputs), np.float32)
         if len(rows):
             # Thresholds and the test in fp32, so that they are those of the saved model on any machine.
             autocast = self._hardware.autocast() if detail == "round" else None
-            outputs = outputs_of(network, self._examples(rows), autocast).numpy()
+            outputs = outputs_of(trained_part(network), self._inputs.examples(rows), autocast).numpy()
         finite = np.isfinite(outputs).all(1)
         predictions = predictions_of(
             task, self.cohort, rows[finite], outputs[finite] + decision.offset, decision.thresholds
@@ -176,7 +202,7 @@ class Site:
     def _update(
         self,
         network: nn.Module,
-        start: Floats,
+        replica: Replica,
         codec: Codec,
         number: int,
         instruction: Instruction,
@@ -189,31 +215,54 @@ class Site:
         elif guard.exhausted():
             return {"withheld": "privacy budget is spent"}
         else:
-            loss = self._train(network, number, instruction.class_counts, state.class_counts or [], guard)
+            config, training = self.config, self._training(network, number, instruction, state, guard)
+            regulariser = config.aggregator.regulariser
+            loss = train_round(
+                training, guard, config.train, number, config.rounds, self.on_progress, regulariser
+            )
             state.round, state.weights = number, read_weights(network)
             state.train_loss = loss if loss is not None and isfinite(loss) else None
             state.save(self.folder / SITE_STATE)
-        update = state.weights - start
+        update = (state.weights - replica.weights)[replica.moving]
         if fault := self._fault_of(update, network, codec):
             return {"withheld": fault}
         return {"update": codec.encode(update, instruction.share), "train_loss": state.train_loss}
 
-    def _train(
-        self, network: nn.Module, number: int, counts: list[float], own_counts: list[float], guard: Guard
-    ) -> float | None:
-        config, device = self.config, self._hardware.device
-        training = LocalTraining(
-            network=network,
-            examples=self._examples(self.holding.train),
-            loss=config.loss.build_at_site(
-                *(torch.tensor(own, device=device) for own in (counts, own_counts))
+    def _term(
+        self,
+        network: nn.Module,
+        replica: Replica,
+        codec: Codec,
+        number: int,
+        instruction: Instruction,
+        state: SiteState,
+        guard: Guard,
+    ) -> dict[str, Any]:
+        """Under shared noise. There is no local model, so nothing but the encrypted term can tell of it."""
+        if not self._link.hides_updates:
+            raise EcgfedError("Shared noise needs a transport that hides updates from the server.")
+        check_codec(codec, len(replica.weights[replica.moving]), guard, self.sites)
+        if state.round != number:
+            if guard.exhausted():
+                return {"withheld": "privacy budget is spent"}
+            training = self._training(network, number, instruction, state, guard)
+            state.round, state.weights = number, term_of(network, guard, training)[replica.moving]
+            state.save(self.folder / SITE_STATE)
+        return {"update": codec.encode(state.weights, 1 / self.sites)}
+
+    def _training(
+        self, network: nn.Module, number: int, instruction: Instruction, state: SiteState, guard: Guard
+    ) -> LocalTraining:
+        own_counts = [max(count, guard.counts_noise()) for count in state.class_counts or []]
+        counts = (instruction.class_counts, own_counts)
+        return LocalTraining(
+            network=trained_part(network),
+            examples=self._inputs.examples(self.holding.train),
+            loss=self.config.loss.build_at_site(
+                *(torch.tensor(own, device=self._hardware.device) for own in counts)
             ),
             autocast=self._hardware.autocast,
-            rng=stream(config.seed, "batches", self.name, number),
-        )
-        regulariser = config.aggregator.regulariser
-        return train_round(
-            training, guard, config.train, number, config.rounds, self.on_progress, regulariser
+            rng=stream(self.config.seed, "batches", self.name, number),
         )
 
     def _fault_of(self, update: Floats, network: nn.Module, codec: Codec) -> Withheld | None:
@@ -252,10 +301,9 @@ class Site:
         return bool(moved <= (0.02 * sum(state.class_counts) if self.config.split.by == "patient" else 0))
 
     def _outputs(self, network: nn.Module, rows: Integers, signals_from: Integers | None) -> Floats:
-        examples = self._examples(rows)
+        examples = self._inputs.examples(rows)
         order = None if signals_from is None else examples.index(signals_from)
-        outputs: Floats = outputs_of(network, examples, self._hardware.autocast(), order).numpy()
+        outputs: Floats = outputs_of(
+            trained_part(network), examples, self._hardware.autocast(), order
+        ).numpy()
         return outputs
-
-    def _examples(self, rows: Integers) -> Examples:
-        return Examples(self.cohort, rows, self.config.model.inputs(), self._hardware.device)

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ecgfed_core.data.recording import Floats
 from ecgfed_core.errors import EcgfedError
 from ecgfed_core.storage import load_arrays, save_arrays
 from ecgfed_core.store.folder import RunFolder
@@ -30,7 +30,8 @@ class SiteState:
     round: int = 0
     train_loss: float | None = None
     guard: dict[str, Any] = field(default_factory=dict)
-    weights: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
+    # The local model of `round` or, under shared noise, the site's term of that round's sum.
+    weights: NDArray[Any] = field(default_factory=lambda: np.zeros(0, np.float32))
 
     @classmethod
     def load(cls, path: Path) -> SiteState:

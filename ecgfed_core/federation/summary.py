@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ecgfed_core.config import RunConfig
 from ecgfed_core.contracts import Spend, Statistics
 from ecgfed_core.federation.checkpoint import Checkpoint, Final
@@ -23,7 +25,9 @@ def write_summary(path: Path, config: RunConfig, state: Checkpoint, final: Mappi
         sites[name] = {
             f"train_{shape.example}s": None,
             f"train_{intro.unit}s": intro.size,
-            "class_counts": dict(zip(task.count_names(shape), intro.class_counts, strict=True)),
+            "class_counts": dict(
+                zip(task.count_names(shape), np.maximum(intro.class_counts, 0).tolist(), strict=True)
+            ),
             "device": intro.device,
             "precision": intro.precision,
             "suspended_rounds": member.suspended_rounds,

@@ -25,7 +25,7 @@ class Hardware:
         elif device == "cuda" and not torch.cuda.is_available():
             raise EcgfedError('train.device is "cuda", but PyTorch finds no GPU. Set it to "auto" or "cpu".')
         if precision == "auto":
-            faster = has_bf16(device) and config.model.gains_from_bf16(device, config.train.batch_size)
+            faster = has_bf16(device) and config.model.gains_from_bf16(device, config.train.batch)
             precision = "bf16" if faster else "fp32"
         return cls(device, precision, config.train.threads)
 

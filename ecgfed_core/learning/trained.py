@@ -18,9 +18,7 @@ from ecgfed_core.errors import EcgfedError
 from ecgfed_core.learning.scoring import outputs_of
 from ecgfed_core.learning.soundness import WAY_OUT, NotFiniteError, has_diverged
 from ecgfed_core.learning.weights import build_network
-from ecgfed_core.seeds import derive_seed
-from ecgfed_core.storage import Arrays, load_arrays, save_arrays
-from ecgfed_core.store.folder import RunFolder
+from ecgfed_core.storage import load_arrays, save_arrays
 
 SAMPLES_IN_MEMORY = 2**21
 
@@ -64,36 +62,15 @@ def read_model(path: Path, config: RunConfig) -> TrainedModel:
     arrays, notes = load_arrays(path)
     shape = config.sized(Shape(**notes["shape"]))
     network = build_network(config.model, shape)
-    _fill(network, arrays, f"{path} does not fit the model in the run's config.toml. Undo any edit there.")
+    try:
+        network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+    except RuntimeError:
+        raise EcgfedError(
+            f"{path} does not fit the model in the run's config.toml. Undo any edit there."
+        ) from None
     if has_diverged(network, config.model, shape, largest=np.inf):
         raise NotFiniteError(f"{path} gives outputs that are not finite: its training diverged. {WAY_OUT}")
     offset = np.array(notes["logit_offset"], np.float32)
     thresholds = np.array(notes.get("thresholds", 0 * offset), np.float32)
     config = config.model_copy(update={"task": config.task.fixed_to(shape)})
     return TrainedModel(config, shape, network.eval(), offset, thresholds)
-
-
-def initial_network(config: RunConfig, shape: Shape) -> nn.Module:
-    network = build_network(config.model, shape, derive_seed(config.seed, "init"))
-    if config.init_from is None:
-        config.model.initialise(network)
-        return network
-    arrays, notes = load_arrays(RunFolder(Path(config.init_from)).finished_model())
-    for key, value, wanted in Shape(**notes["shape"]).differences(shape):
-        if key != "unit":
-            raise EcgfedError(
-                f"init_from: {config.init_from} has {key} {value}, and this run {wanted}. Match them."
-            )
-    _fill(
-        network,
-        arrays,
-        f"init_from: {config.init_from} has another model, or other options for it. Match them.",
-    )
-    return network
-
-
-def _fill(network: nn.Module, arrays: Arrays, complaint: str) -> None:
-    try:
-        network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
-    except RuntimeError:
-        raise EcgfedError(complaint) from None

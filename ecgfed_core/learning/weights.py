@@ -1,5 +1,7 @@
 """A network's weights as one flat vector: the only form in which they are summed or sent."""
 
+from collections.abc import Callable, Mapping
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -16,14 +18,38 @@ def build_network(model: Model, shape: Shape, seed: int = 0) -> nn.Module:
         return model.build(shape)
 
 
-def _shared(network: nn.Module) -> list[Tensor]:
-    return [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]
+def fixed_features(network: nn.Module) -> Callable[..., Tensor] | None:
+    """The first stage of a network that has one without trained weights."""
+    return getattr(network, "fixed_features", None) if hasattr(network, "trained_part") else None
+
+
+def trained_part(network: nn.Module) -> nn.Module:
+    return network.get_submodule("trained_part") if fixed_features(network) else network
+
+
+def _shared(network: nn.Module, keep_vars: bool = False) -> list[Tensor]:
+    return [own for own in network.state_dict(keep_vars=keep_vars).values() if own.is_floating_point()]
+
+
+def _places(network: nn.Module, chosen: Callable[[Tensor], bool]) -> NDArray[np.bool_]:
+    tensors = _shared(network, keep_vars=True)
+    return np.repeat([chosen(tensor) for tensor in tensors], [tensor.numel() for tensor in tensors])
 
 
 def find_buffers(network: nn.Module) -> NDArray[np.bool_]:
     """For each place in the vector, whether it is in a buffer and not in a parameter."""
-    tensors = [tensor for tensor in network.state_dict(keep_vars=True).values() if tensor.is_floating_point()]
-    return np.repeat([not isinstance(t, nn.Parameter) for t in tensors], [t.numel() for t in tensors])
+    return _places(network, lambda tensor: not isinstance(tensor, nn.Parameter))
+
+
+def find_moving(network: nn.Module) -> NDArray[np.bool_]:
+    """For each place in the vector, whether training can change it. Updates hold only those places."""
+    return _places(network, lambda tensor: tensor.requires_grad or not isinstance(tensor, nn.Parameter))
+
+
+def lay_out(network: nn.Module, values: Mapping[Tensor, Tensor]) -> NDArray[np.float64]:
+    """A vector with these values at the places of their parameters, and zero elsewhere."""
+    parts = [values.get(tensor, torch.zeros(tensor.shape)) for tensor in _shared(network, keep_vars=True)]
+    return np.concatenate([part.cpu().numpy().ravel() for part in parts], dtype=np.float64)
 
 
 def read_weights(network: nn.Module) -> Floats:

@@ -22,7 +22,7 @@ from ecgfed_core.config.own_code import NETWORK_COPY, NetworkFile
 from ecgfed_core.config.own_model import OwnModel
 from ecgfed_core.config.plugin_files import digest_of
 from ecgfed_core.config.runfile import CONFIG, STAMPS, RunFile, RunSpec
-from ecgfed_core.config.tables import model_in, read_toml, with_model
+from ecgfed_core.config.tables import flatten, model_in, read_toml, with_model
 from ecgfed_core.data.split import HOLDING
 from ecgfed_core.errors import EcgfedError
 from ecgfed_core.storage import FORMAT, check_format, write_file
@@ -211,11 +211,3 @@ def essentials(table: Mapping[str, Any]) -> dict[str, Any]:
     kept = {key: value for key, value in table.items() if key not in (*STAMPS, *_FREE_ON_RESUME)}
     layers = {layer["name"]: {k: v for k, v in layer.items() if k != "name"} for layer in kept["transport"]}
     return dict(flatten(kept | {"transport": layers})) | {"transport": list(layers)}
-
-
-def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in table.items():
-        if isinstance(value, dict):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value

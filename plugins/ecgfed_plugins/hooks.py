@@ -8,6 +8,7 @@ from ecgfed_core.contracts import Job
 from ecgfed_plugins.aggregator.class_weighted import ClassWeighted
 from ecgfed_plugins.aggregator.fedadam import FedAdam
 from ecgfed_plugins.aggregator.fedavg import FedAvg
+from ecgfed_plugins.aggregator.fedavgm import FedAvgM
 from ecgfed_plugins.aggregator.fedprox import FedProx
 from ecgfed_plugins.aggregator.median import Median
 from ecgfed_plugins.aggregator.trimmed_mean import TrimmedMean
@@ -126,7 +127,7 @@ def register_privacy(register: Register) -> None:
 
 @hookimpl
 def register_aggregators(register: Register) -> None:
-    _each(register, FedAvg, ClassWeighted, FedProx, FedAdam, Median, TrimmedMean)
+    _each(register, FedAvg, ClassWeighted, FedProx, FedAvgM, FedAdam, Median, TrimmedMean)
 
 
 @hookimpl

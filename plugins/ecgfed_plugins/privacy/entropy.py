@@ -1,6 +1,9 @@
 """Random numbers that an observer cannot predict from earlier ones: an AES-256 key stream."""
 
+import hashlib
 import math
+import os
+from typing import Self
 
 import numpy as np
 import torch
@@ -15,6 +18,13 @@ TWISTER = slice(3, 3 + 624)
 class Entropy:
     def __init__(self, key: bytes) -> None:
         self._stream = Cipher(algorithms.AES256(key), modes.CTR(bytes(16))).encryptor()
+
+    @classmethod
+    def fresh(cls, repeatable_by: str | None = None) -> Self:
+        """Keyed by the operating system or, to repeat a run, by these words."""
+        return cls(
+            os.urandom(32) if repeatable_by is None else hashlib.sha256(repeatable_by.encode()).digest()
+        )
 
     def integers(self, count: int) -> NDArray[np.int64]:
         """Of 53 bits, which is what a float64 holds."""
@@ -46,6 +56,11 @@ class Entropy:
         torch.default_generator.set_state(state)
         if device.type == "cuda":
             torch.cuda.manual_seed(int.from_bytes(self._stream.update(bytes(8))))
+
+    def exact_normal(self, count: int) -> NDArray[np.float64]:
+        """In float64 throughout, for sums that are released with all their digits."""
+        radii, turns = self.uniform(2 * count).reshape(2, -1)
+        return np.asarray(np.sqrt(-2 * np.log1p(-radii)) * np.cos(2 * math.pi * turns))
 
     def normal(self, count: int, device: torch.device | str = "cpu") -> Tensor:
         """Box and Muller's transform. The radius is found in float64, so that the tails reach 8.5."""

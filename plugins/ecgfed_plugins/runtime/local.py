@@ -54,7 +54,7 @@ class Local(Runtime):
             homes = {site: folder.sites.resolve() / site for site in holdings}
             specs = {
                 nodes[site]: SiteSpec(
-                    site, config, folder.run_id, home, home / KEYS, cohort.folder, holdings[site]
+                    site, config, folder.run_id, home, home / KEYS, cohort.folder, holdings[site], len(homes)
                 )
                 for site, home in homes.items()
             }

@@ -44,6 +44,7 @@ class SiteSpec:
     keys: Path
     cohort: Path
     holding: Holding
+    sites: int = 1
 
 
 Submit = Callable[[SiteSpec, bytes], "Future[bytes]"]

@@ -77,6 +77,9 @@ class Multilabel(TaskOfClasses):
     def counts(self, targets: NDArray[Any], shape: Shape) -> Integers:
         return np.hstack([targets == 1, targets == 0]).astype(np.int64)
 
+    def most_counts(self, shape: Shape) -> int:
+        return shape.outputs
+
     def data_problems(self, counts: Integers, shape: Shape) -> Iterable[str]:
         if not counts.reshape(2, -1).all(0).any():
             yield "No label is both present in some records and absent in others. Check the labels."

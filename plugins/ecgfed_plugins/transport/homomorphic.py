@@ -88,6 +88,10 @@ class Homomorphic(Codec):
         fitted._numbers = replace(self._numbers, buffers=buffers if buffers.any() else None)
         return fitted
 
+    @property
+    def step(self) -> float:
+        return self._numbers.bound / self.levels
+
     def can_encode(self, update: Floats) -> bool:
         return self._numbers.holds(update)
 

@@ -19,7 +19,7 @@ def change(number, *values, divisor=1.0):
 
 
 def opened(folder):
-    return Replica(folder, 2, Momentum(), ClearCodec())
+    return Replica(folder, np.ones(2, bool), Momentum(), ClearCodec())
 
 
 def test_changes_apply_once_with_their_state_across_restarts(tmp_path):
@@ -38,3 +38,13 @@ def test_a_sum_that_is_not_finite_touches_neither_model_nor_state(tmp_path):
 def test_a_gap_or_a_misshapen_start_is_refused(tmp_path, changes):
     with pytest.raises(RefusedMessageError):
         opened(tmp_path).catch_up(changes)
+
+
+def test_the_last_rounds_are_averaged_across_restarts_and_frozen_weights_stay(tmp_path):
+    changes = [change(0, 7, 0), change(1, 1), change(2, 2), Change(round=3), change(4, 3)]
+    seen = []
+    for number in range(5):
+        replica = Replica(tmp_path, np.array([False, True]), Aggregator(), ClearCodec(), range(2, 5))
+        replica.catch_up(changes[: number + 1])
+        seen.append(replica.weights.tolist())
+    assert seen == [[7, 0], [7, 1], [7, 3], [7, 3], [7, (3 + 3 + 6) / 3]]

@@ -17,7 +17,7 @@ from ecgfed_core.errors import RefusedMessageError
 from ecgfed_core.federation.changelog import ChangeLog
 from ecgfed_core.federation.messages import pack
 from ecgfed_core.federation.server import Server
-from ecgfed_core.learning.trained import initial_network
+from ecgfed_core.learning.transfer import initial_network
 from ecgfed_core.learning.weights import find_buffers, read_weights
 from ecgfed_core.testing import TransportSuite
 from ecgfed_plugins.transport.homomorphic import CONTEXT, DEGREE, MODULUS_BITS, VALUES_PER_PART

@@ -127,7 +127,7 @@ class SiteRun:
         self._account.members[self.kit.party] = Member(introduction=introduction)
         return introduction.model_copy(update={"withholds": self.too_small, "waived": self.waived})
 
-    def _vet_report(self, instruction: Instruction, report: Report) -> Report:
+    def _vet_report(self, instruction: Instruction, report: Report, predictions: object) -> Report:
         if report.test is not None:
             self._account.tuned = instruction.tuned
             self._write_metrics(report, report.test)

@@ -24,7 +24,7 @@ from ecgfed_core import (
     reopen_data,
     write_json,
 )
-from ecgfed_core.contracts import Fleet, Job, Predictions
+from ecgfed_core.contracts import Aggregator, Fleet, Job, Predictions
 from ecgfed_plugins.shared.workers import SiteSpec, count_workers, in_this_process, start_pool
 
 ONLY_SITE = "only"
@@ -93,7 +93,11 @@ def _unfederated(config: RunConfig) -> RunConfig:
     """With one site there is nothing to combine, to judge or to hide."""
     plain = {"aggregator": "fedavg", "suspension": {"enabled": False}, "transport": "plain"}
     alone = RunFile.of(plain, "baselines", Catalog()).assemble()
-    return config.model_copy(update={point: getattr(alone, point) for point in plain})
+    changes = {point: getattr(alone, point) for point in plain}
+    if config.train.batch_size == "all":  # With so few steps in a round, the aggregator's is the optimiser.
+        for part in (part for part in config.aggregator.members() if isinstance(part, Aggregator)):
+            changes |= {"aggregator": part} if type(part).step is not Aggregator.step else {}
+    return config.model_copy(update=changes)
 
 
 def _train(baseline: Baseline) -> dict[str, Predictions]:

@@ -27,7 +27,16 @@ class Starter(Runtime):
         nodes = {site: node for node, site in enumerate(holdings, SERVER_NODE + 1)}
         apps = {
             nodes[site]: client_app(
-                Site(site, config, folder.run_id, folder.sites / site, keys[site], cohort, own)
+                Site(
+                    site,
+                    config,
+                    folder.run_id,
+                    folder.sites / site,
+                    keys[site],
+                    cohort,
+                    own,
+                    sites=len(holdings),
+                )
             )
             for site, own in holdings.items()
         }

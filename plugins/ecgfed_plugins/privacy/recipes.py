@@ -1,0 +1,46 @@
+"""What a private run gets where it leaves the choice open. Few trained weights gather little noise."""
+
+from collections.abc import Collection
+from typing import Any
+
+from ecgfed_core import RunConfig
+from ecgfed_core.contracts import PrivacyUnit
+
+# That model brings its own training settings.
+FOR_RECORDS = {"task": {"examples": "records"}, "model": "measures"}
+_SPECTRAL = {"momentum": 0.0, "schedule": "exponential"}
+FOR_SINGLE_BEATS = {
+    "rounds": 30,
+    "model": {"name": "spectral_mlp", "coefficients": 48, "hidden": 64},
+    "loss": {"name": "weighted_ce", "power": 0.3},
+    "prior_correction": 0.8,
+    "train": _SPECTRAL | {"epochs": 3, "batch_size": 512, "learning_rate": 0.06, "decay": 0.93},
+}
+FOR_PATIENTS_BEATS = {
+    "rounds": 20,
+    "model": {"name": "spectral_mlp", "coefficients": 32, "hidden": 32},
+    "loss": {"name": "weighted_ce", "power": 0.5},
+    "privacy": {"clip": 0.2},
+    "prior_correction": 0.5,
+    "train": _SPECTRAL | {"epochs": 4, "batch_size": 64, "learning_rate": 0.04, "decay": 0.92},
+}
+SHARED_NOISE = {
+    "transport": ["tenseal", "rsa4096"],
+    "aggregator": "fedavgm",
+    "train": {"batch_size": "all", "epochs": 1, "optimizer": "sgd", "weight_decay": 0.0},
+}
+
+
+def model_for(config: RunConfig, given: Collection[str], unit: PrivacyUnit) -> dict[str, Any]:
+    """Nothing, if the run has a word to say on its model."""
+    tables, options = {key.partition(".")[0] for key in given}, config.task.table()
+    if "model" in tables or "examples" not in options:
+        return {}
+    beats_chosen = options["examples"] == "beats" and ("task.examples" in given or "segmenter" in tables)
+    if options["examples"] == "records" or (
+        unit != "beat" and not beats_chosen and config.dataset.unit() == "record"
+    ):
+        return dict(FOR_RECORDS)
+    if config.task.targets != "class":
+        return {}
+    return dict(FOR_SINGLE_BEATS if unit == "beat" else FOR_PATIENTS_BEATS)
