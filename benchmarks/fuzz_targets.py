@@ -17,9 +17,8 @@ import tomli_w
 from ecgfed_core import Catalog, EcgfedError, load_config
 from ecgfed_core.config import Settings
 from ecgfed_core.config.registry import Registry
-from ecgfed_core.config.tables import Table, parse_overrides
+from ecgfed_core.config.tables import Table, flatten, parse_overrides
 from ecgfed_core.config.validation import option_fields
-from ecgfed_core.store.folder import flatten
 from ecgfed_plugins.commands.deploy import ledger, policy, provisioning
 from ecgfed_plugins.commands.sweep.sweeping import plan_sweep
 from ecgfed_plugins.dataset.formats import ReadOptions, find_recordings, fingerprint, read_recording

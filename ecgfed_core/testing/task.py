@@ -16,13 +16,14 @@ from ecgfed_core.api import carry_out
 from ecgfed_core.config import RunConfig
 from ecgfed_core.config.catalog import Catalog
 from ecgfed_core.config.runfile import RunFile
+from ecgfed_core.config.tables import flatten
 from ecgfed_core.contracts import UNLABELLED, Detail, Predictions, Recording, Shape, Task
 from ecgfed_core.data.assessment import predictions_of
 from ecgfed_core.data.pipeline import load_cohort
 from ecgfed_core.errors import UnusableRecordError
 from ecgfed_core.learning.trained import read_model
 from ecgfed_core.observer import Observer
-from ecgfed_core.store.folder import RunFolder, flatten
+from ecgfed_core.store.folder import RunFolder
 from ecgfed_core.testing.base import PluginSuite, through_json
 from ecgfed_core.testing.samples import asking_for
 

@@ -142,7 +142,10 @@ def test_what_would_leave_too_little_noise_is_refused(change, message):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"transport.bound": 0.5}, "Raise"), ({"transport": {"scheme": "ckks", "bound": 1e4}}, "too coarsely")],
+    [
+        ({"transport.bound": 0.5}, "Raise"),
+        ({"transport": {"scheme": "ckks", "bound": 1e4}, "privacy.epsilon": 99.0}, "too coarsely"),
+    ],
 )
 def test_a_grid_that_could_tell_of_one_term_is_refused(change, message):
     with pytest.raises(EcgfedError, match=message):
