@@ -27,6 +27,7 @@ from ecgfed_core.console import figure, showing_progress, stopping, terminal
 from ecgfed_core.data.assessment import assess, by_record
 from ecgfed_core.data.cohort import Cohort, RecordNote
 from ecgfed_core.data.pipeline import load_cohort, summarise_notes
+from ecgfed_core.data.scorer import NOISED, Scorer
 from ecgfed_core.data.screening import ONE_PATIENT, TWO_LABELS, Screened, Screening, signature
 from ecgfed_core.data.split import HOLDING, Holding, deal_sites, split_independently, split_site
 from ecgfed_core.errors import (
@@ -103,6 +104,7 @@ __all__ = [
     "HOLDING",
     "KEYS",
     "MODEL",
+    "NOISED",
     "ONE_PATIENT",
     "PREDICTIONS",
     "RUNS",
@@ -139,6 +141,7 @@ __all__ = [
     "RunFile",
     "RunFolder",
     "RunSpec",
+    "Scorer",
     "Screened",
     "Screening",
     "Site",

@@ -51,7 +51,18 @@ from ecgfed_core.contracts.privacy import (
     Step,
 )
 from ecgfed_core.contracts.suspension import Checkup, Health, Standing, Suspension
-from ecgfed_core.contracts.task import Contrast, Decision, Detail, InputSpec, RecordExamples, Statistics, Task
+from ecgfed_core.contracts.task import (
+    Contrast,
+    Decision,
+    Detail,
+    Estimator,
+    HeldOut,
+    InputSpec,
+    NoisedSum,
+    RecordExamples,
+    Statistics,
+    Task,
+)
 from ecgfed_core.data.leads import DERIVED, STANDARD_LEADS, lead_name, pick_leads
 from ecgfed_core.data.predictions import Predictions
 from ecgfed_core.data.recording import UNLABELLED, Annotations, Floats, Integers, Recording, Source, Unit
@@ -82,6 +93,7 @@ __all__ = [
     "Decision",
     "Detail",
     "Envelope",
+    "Estimator",
     "Explainer",
     "FeatureMap",
     "Filter",
@@ -89,6 +101,7 @@ __all__ = [
     "Floats",
     "Guard",
     "Health",
+    "HeldOut",
     "Input",
     "InputSpec",
     "Integers",
@@ -100,6 +113,7 @@ __all__ = [
     "Measure",
     "Model",
     "NamedSplit",
+    "NoisedSum",
     "Options",
     "Outlook",
     "Partitioner",

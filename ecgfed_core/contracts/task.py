@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from ecgfed_core.contracts.learning import Shape
-from ecgfed_core.contracts.plugin import Plugin
+from ecgfed_core.contracts.plugin import Options, Plugin
 from ecgfed_core.data.predictions import Predictions
 from ecgfed_core.data.recording import Floats, Integers, Recording
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 Statistics = dict[str, Any]
 # What statistics are for: the scores that each round tracks, `Task.tune`, or every score and curve.
 Detail = Literal["round", "tuning", "test"]
+HeldOut = Literal["validation", "test"]
 
 
 class InputSpec(NamedTuple):
@@ -69,6 +71,49 @@ class Contrast(NamedTuple):
     scores: NDArray[Any]
     low: NDArray[np.bool_]
     high: NDArray[np.bool_]
+
+
+class NoisedSum(Options):
+    """The sum of held-out units' contributions, with independent Gaussian noise of `deviation` in each."""
+
+    total: list[Annotated[float, Field(ge=-1e15, le=1e15)]]
+    deviation: float = Field(ge=1e-9, le=1e15)
+
+    @classmethod
+    def pooled(cls, parts: Sequence[NoisedSum]) -> NoisedSum:
+        # Unchecked, since parts that are each in range must not fail together.
+        return cls.model_construct(
+            total=np.sum([part.total for part in parts], 0).tolist(),
+            deviation=float(np.linalg.norm([part.deviation for part in parts])),
+        )
+
+
+class Estimator(ABC):
+    """How a task scores one held-out set under differential privacy: from a noised sum of `length` values."""
+
+    length: int
+
+    @abstractmethod
+    def contributions(self, predictions: Predictions) -> NDArray[np.float64]:
+        """For each row, a vector that depends on no other row. It must not fail on any finite output.
+
+        The site scales down a vector whose L2 norm is over 1, and takes the mean of each unit's rows.
+        """
+
+    @abstractmethod
+    def scores(self, noised: NoisedSum) -> dict[str, Any]:
+        """A table like that of `Task.scores`, with None for what the noise swamps.
+
+        Its `noise` has, under the same keys, the standard deviation that the noise gives each score.
+        """
+
+    def curves(self, noised: NoisedSum) -> Integers | None:
+        """As `Task.curves`."""
+        return None
+
+    def tune(self, validation: Sequence[NoisedSum]) -> list[float] | None:
+        """As `Task.tune`. It should leave alone whatever the noise does not let it improve."""
+        return None
 
 
 class Task(Plugin):
@@ -169,6 +214,10 @@ class Task(Plugin):
         """For ROC curves: counts shaped (outputs, controls and cases, places), in rising order of score."""
         return None
 
+    def estimator(self, shape: Shape, part: HeldOut) -> Estimator | None:
+        """What replaces `statistics` in a deployed private run. Without one, no figures leave its sites."""
+        return None
+
     def is_tuned(self) -> bool:
         """Whether `tune` is called, with the final model's statistics on validation data."""
         return False
@@ -192,6 +241,10 @@ class Task(Plugin):
     def findings(self, metrics: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
         """Further entries for metrics.json, from the rest. Any `notes` are added to the run's."""
         return {}
+
+    def chance_notes(self, test: Mapping[str, Any]) -> Iterable[str]:
+        """Sentences on where a `test` table does not show the model to be better than guessing."""
+        return ()
 
     def describe(self, metrics: Mapping[str, Any]) -> Iterable[RenderableType]:
         """The result for the terminal. An evaluation has `test`, and no `sites`."""

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Mapping
 
 from ecgfed_core.contracts import EVERYONE, Job
+from ecgfed_core.data.scorer import Scorer
 from ecgfed_core.federation.checkpoint import Checkpoint, Final
 from ecgfed_core.federation.history import History, Row
 from ecgfed_core.federation.messages import Report
@@ -61,12 +62,12 @@ class Books:
             self._job.observer.note(f"Round {last.round} left the model as it was: {last.reason}.")
 
     def _note_validation(self, reports: Mapping[str, Report]) -> None:
-        task, shape = self._task, self._state.shape
-        statistics = {site: report.validation for site, report in reports.items()}
-        statistics[EVERYONE] = task.add(list(statistics.values()), shape)
-        leading, title = next(iter(task.score_titles.items()))
+        scorer = Scorer(self._task, self._state.shape, "validation")
+        statistics = {site: [report.validation] for site, report in reports.items()}
+        statistics[EVERYONE] = [report.validation for report in reports.values()]
+        leading, title = next(iter(self._task.score_titles.items()))
         for row in (row for row in self._state.recent if row.site in statistics):
-            scores = task.scores(statistics[row.site], shape)
+            scores = scorer.scores(statistics[row.site])
             row.validation = {key: scores[key] for key in self._history.tracked}
             if row.site == EVERYONE and scores[leading] is not None:
                 self.latest = f"{title[0].lower()}{title[1:]} {scores[leading]:.3f}"

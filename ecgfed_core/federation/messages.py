@@ -33,6 +33,8 @@ class Introduction(Options):
     withholds: list[Literal["validation", "test"]] = Field([])
     # How many labels outside the run its operator leaves out. A private run is not told.
     waived: int | None = None
+    # What leaves about its held-out patients. Unless that is exact, it leaves once, and health never does.
+    held_out: Literal["exact", "noised", "none"] = "exact"
 
 
 class Change(Options):

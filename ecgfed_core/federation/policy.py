@@ -1,12 +1,13 @@
 """The server's decisions: who may join, who trains, whose update counts, and how updates combine."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 
 from ecgfed_core.config import RunConfig
-from ecgfed_core.contracts import Job
+from ecgfed_core.contracts import HeldOut, Job
+from ecgfed_core.data.scorer import Scorer
 from ecgfed_core.errors import EcgfedError
 from ecgfed_core.federation.checkpoint import Checkpoint
 from ecgfed_core.federation.history import Status
@@ -41,6 +42,13 @@ def check_introductions(sites: Mapping[str, Introduction], config: RunConfig, li
                 "Bring the others in, or raise privacy.dropouts."
             )
     notes = [*config.privacy.doubts([own.size for own in sites.values()])]
+    if config.suspension.enabled and any(own.held_out != "exact" for own in sites.values()):
+        notes.append("A deployed private run suspends nobody, since no site's health leaves it.")
+    if any(own.held_out == "none" for own in sites.values()):
+        notes.append(
+            f"The sites keep their validation and test figures, since {config.task.title} cannot give them "
+            f"with the noise of {config.privacy.title}. Each site's own run folder has its figures."
+        )
     notes += [
         f"The {part} figures lack {', '.join(names)}: the {part} patients there are too few to report on."
         for part in ("validation", "test")
@@ -80,10 +88,10 @@ class RoundPolicy:
 
     def checked(self, answer: Answer[Report]) -> Answer[Report]:
         """The answer, unless it holds statistics that are not of this run's task."""
-        task, report = self._config.task, answer.content
         try:
-            for statistics in filter(None, [report.test, report.validation] if report else []):
-                task.scores(task.add([statistics], self._state.shape), self._state.shape)
+            for part in get_args(HeldOut):
+                if statistics := getattr(answer.content, part, None):
+                    Scorer(self._config.task, self._state.shape, part).scores([statistics])
         except ValueError, LookupError, TypeError:
             return Answer(failure="reply refused: its counts are misshapen")
         return answer
@@ -91,7 +99,8 @@ class RoundPolicy:
     def review(self, number: int, reports: Mapping[str, Report]) -> None:
         members, rules = self._state.members, self._config.suspension
         health = {site: report.health for site, report in reports.items() if report.health}
-        if number == 1 and rules.enabled and len(health) < 2 <= len(members):
+        measured = sum(member.introduction.held_out == "exact" for member in members.values())
+        if number == 1 and rules.enabled and len(health) < 2 <= measured:
             self._note("The sites have too little data to measure their health, so none can be suspended.")
         before = {site: member.standing for site, member in members.items()}
         for site, standing in rules.review(before, health).items():

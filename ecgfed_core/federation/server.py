@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 
 from ecgfed_core.contracts import SERVER, Fleet, Job, Outlook
+from ecgfed_core.data.scorer import Scorer
 from ecgfed_core.errors import EcgfedError
 from ecgfed_core.federation import divergence
 from ecgfed_core.federation.backlog import Backlog
@@ -103,7 +104,7 @@ class Server:
         """Let the task choose its thresholds on the final model's validation, before any test is scored."""
         _, reports = self._instruct(self.config.rounds + 1, "tune", {})
         sound = [own.validation for site, own in reports.items() if site not in self.state.suspended]
-        self.state.tuned = self.config.task.tune(sound, self.shape)
+        self.state.tuned = Scorer(self.config.task, self.shape, "validation").tune(sound)
 
     def _finish(self) -> None:
         answers, reports = self._instruct(self.config.rounds + 1, "finish", {})

@@ -191,10 +191,11 @@ class Site:
             # Thresholds and the test in fp32, so that they are those of the saved model on any machine.
             autocast = self._hardware.autocast() if detail == "round" else None
             outputs = outputs_of(trained_part(network), self._inputs.examples(rows), autocast).numpy()
+        with np.errstate(over="ignore", invalid="ignore"):
+            outputs = outputs + decision.offset
+        # After the offset, or one of the server's choosing could make a single patient's row fail.
         finite = np.isfinite(outputs).all(1)
-        predictions = predictions_of(
-            task, self.cohort, rows[finite], outputs[finite] + decision.offset, decision.thresholds
-        )
+        predictions = predictions_of(task, self.cohort, rows[finite], outputs[finite], decision.thresholds)
         report[part] = task.statistics(predictions, self.cohort.shape, detail)
         report["unscored"] |= {} if finite.all() else {part: int((~finite).sum())}
         return predictions

@@ -1,23 +1,29 @@
 """The server's account of a finished run, from which `metrics.json` is made."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ecgfed_core.config import RunConfig
-from ecgfed_core.contracts import Spend, Statistics
+from ecgfed_core.contracts import HeldOut, Spend, Statistics, Task
+from ecgfed_core.data.scorer import Scorer
 from ecgfed_core.federation.checkpoint import Checkpoint, Final
 from ecgfed_core.storage import FORMAT, write_json
+
+EXACT = "The validation and test figures here are exact, so epsilon does not cover them."
 
 
 def write_summary(path: Path, config: RunConfig, state: Checkpoint, final: Mapping[str, Final]) -> None:
     task, shape = config.task, state.shape
-    everyone = task.add([own.test for own in final.values()], shape)
+    everyone, promise = [own.test for own in final.values()], config.privacy.promise()
 
-    def scores(statistics: Statistics) -> dict[str, Any]:
-        return {"unit": shape.unit, **task.scores(statistics, shape)}
+    def scores(statistics: Sequence[Statistics], part: HeldOut = "test") -> dict[str, Any]:
+        table = Scorer(task, shape, part).scores(statistics)
+        # Under noise, the rows of one protected unit count as one.
+        unit = promise.unit if "noise" in table and promise and promise.unit != "beat" else shape.unit
+        return {"unit": unit, **table}
 
     sites = {}
     for name, member in state.members.items():
@@ -31,9 +37,15 @@ def write_summary(path: Path, config: RunConfig, state: Checkpoint, final: Mappi
             "device": intro.device,
             "precision": intro.precision,
             "suspended_rounds": member.suspended_rounds,
-            "test": scores(final[name].test) if name in final else None,
+            "test": scores([final[name].test]) if name in final else None,
         }
-    totals, notes, curves = state.totals, config.notes() + state.notes, task.curves(everyone)
+    totals, notes, test = state.totals, config.notes() + state.notes, scores(everyone)
+    curves = Scorer(task, shape, "test").curves(everyone)
+    privacy = _privacy({name: member.spent for name, member in state.members.items() if member.spent})
+    if privacy:
+        silent = all(member.introduction.held_out == "none" for member in state.members.values())
+        privacy["held_out"] = "noised" if "noise" in test else "none" if silent else "exact"
+        notes += {"noised": [_describe_noise(test, task)], "exact": [EXACT]}.get(privacy["held_out"], [])
     if totals["skipped"]:
         notes.append(
             f"{totals['skipped']} of {state.round} rounds left the model as it was; history.csv says why."
@@ -49,12 +61,12 @@ def write_summary(path: Path, config: RunConfig, state: Checkpoint, final: Mappi
         "simulated_data": config.dataset.is_simulated()
         or any(member.introduction.simulated for member in state.members.values()),
         "split": config.split.named or config.split.by,
-        "test": scores(everyone),
+        "test": test,
         "test_curves": None if curves is None else curves.tolist(),
-        "validation": scores(task.add([own.validation for own in final.values()], shape)),
+        "validation": scores([own.validation for own in final.values()], "validation"),
         "tuned": state.tuned,
         "sites": sites,
-        "privacy": _privacy({name: member.spent for name, member in state.members.items() if member.spent}),
+        "privacy": privacy,
         "traffic": {
             "weights": state.weights,
             "upload_bytes_per_weight": totals["update_bytes"] / (totals["updates"] or 1) / state.weights
@@ -70,6 +82,17 @@ def write_summary(path: Path, config: RunConfig, state: Checkpoint, final: Mappi
         metrics["fold"] = {"number": config.split.fold, "of": config.split.folds}
     found = task.findings(metrics, shape)
     write_json(path, metrics | found | {"notes": notes + found.get("notes", [])})
+
+
+def _describe_noise(test: Mapping[str, Any], task: Task) -> str:
+    leading, title = next(iter(task.score_titles.items()))
+    said = "The validation and test figures carry noise, and epsilon covers them."
+    if deviation := test["noise"].get(leading):
+        score = title[0].lower() + title[1:]
+        said += f" The noise moves the {score} by under {1.96 * deviation:.3f}, 19 times in 20."
+    if swamped := test["noise"].get("swamped"):
+        said += f" It swamps {', '.join(swamped)}, which the means leave out."
+    return f"{said} A score that it swamps is left empty. Each site's own run folder has its exact figures."
 
 
 def _privacy(spent: Mapping[str, Spend]) -> dict[str, Any] | None:

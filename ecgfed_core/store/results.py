@@ -32,6 +32,7 @@ def gather(folder: RunFolder, config: RunConfig, shape: Shape) -> None:
         save_arrays(folder.histograms, {"test": np.array(curves)}, {})
     # Exact counts over training data are not among what a site releases under DP.
     metrics["records"] = None if metrics["privacy"] or not finished else _count_notes(folder)
+    metrics["notes"] = [*config.task.chance_notes(metrics["test"]), *metrics["notes"]]
     write_json(folder.metrics, metrics)
 
 
@@ -72,12 +73,16 @@ def pool_folds(folder: RunFolder, folds: Sequence[RunFolder], config: RunConfig)
     finals = [json.loads(fold.checkpoint.read_bytes())["final"] for fold in folds]
     validation = task.add([own["validation"] for final in finals for own in final.values()], shape)
     lacking = [name for name, site in sites.items() if not site["test"]]
+    test = _assess_all(folder, task, list(by_site.values()), shape)
+    # Whether the model beats chance is judged on all patients, and not on each fold's few.
+    by_fold = {note for own in each for note in task.chance_notes(own["test"])}
+    notes = [[note for note in own["notes"] if note not in by_fold] for own in each]
     pooled: dict[str, Any] = {
         key: each[0][key]
         for key in ("format", "task", "classes", "simulated_data", "split")
         if key in each[0]
     } | {
-        "test": _assess_all(folder, task, list(by_site.values()), shape),
+        "test": test,
         "validation": {"unit": shape.unit, **task.scores(validation, shape)},
         "sites": sites,
         "folds": [
@@ -87,7 +92,7 @@ def pool_folds(folder: RunFolder, folds: Sequence[RunFolder], config: RunConfig)
         "privacy": _spent_in_all([own["privacy"] for own in each if own["privacy"]]),
         "traffic": _traffic_of_all([own["traffic"] for own in each]),
         "records": each[0].get("records"),  # Every fold reads the same records.
-        "notes": _notes_of_all([own["notes"] for own in each])
+        "notes": [*task.chance_notes(test), *_notes_of_all(notes)]
         + [f"{name} missed the test of a fold. Repeat the command with --resume." for name in lacking],
         "seconds": sum(own["seconds"] for own in each),
         "seconds_in_rounds": sum(own.get("seconds_in_rounds") or 0 for own in each) or None,

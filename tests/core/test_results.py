@@ -80,7 +80,8 @@ def test_every_folds_notes_and_losses_are_kept(validated, capsys):
         write_json(fold.metrics, fold.read_metrics() | {"notes": notes, "privacy": privacy})
     Path("run/metrics.json").unlink()
     metrics = train(DIAGNOSIS, FOLDS, out="run", resume=True).metrics
-    assert metrics["notes"] == ["All.", "Folds 1, 2: Two.", "Fold 2: Last."] and "fold" not in metrics
+    notes = [note for note in metrics["notes"] if "than chance" not in note]
+    assert notes == ["All.", "Folds 1, 2: Two.", "Fold 2: Last."] and "fold" not in metrics
     assert (metrics["privacy"]["epsilon"], metrics["privacy"]["sites"]["a"]["steps"]) == (3, 15)
     print_result(Result(fold.path, validated.config, fold.read_metrics()))
     assert "one fold of 3 alone" in capsys.readouterr().out

@@ -12,14 +12,18 @@ from ecgfed_core.contracts import (
     Contrast,
     Decision,
     Detail,
+    Estimator,
     Floats,
+    HeldOut,
     Integers,
     Predictions,
     Recording,
     Shape,
     Statistics,
 )
+from ecgfed_plugins.shared.scores.chance import judge_labels
 from ecgfed_plugins.shared.scores.labels import MACRO_SCORES, LabelTally, label_intervals, sigmoid
+from ecgfed_plugins.shared.scores.noised.labels import LabelEstimator
 from ecgfed_plugins.shared.scores.score_counts import stacked
 from ecgfed_plugins.task.classes import TaskOfClasses
 
@@ -117,6 +121,9 @@ class Multilabel(TaskOfClasses):
     def curves(self, statistics: Statistics) -> Integers | None:
         return stacked(LabelTally.model_validate(statistics).histograms)
 
+    def estimator(self, shape: Shape, part: HeldOut) -> Estimator:
+        return LabelEstimator(shape.classes)
+
     def is_tuned(self) -> bool:
         return True
 
@@ -146,10 +153,13 @@ class Multilabel(TaskOfClasses):
             "thresholds": dict(zip(shape.classes, sigmoid(np.array(tuned)).tolist(), strict=True))
         }
         if untuned := [name for name, threshold in zip(shape.classes, tuned, strict=True) if not threshold]:
-            found["notes"] = [
-                f"The threshold stays at 0.5 for {', '.join(untuned)}: no validation cases or controls."
-            ]
+            noised = "noise" in metrics["test"]
+            why = "the noise hides any better one" if noised else "no validation cases or controls"
+            found["notes"] = [f"The threshold stays at 0.5 for {', '.join(untuned)}: {why}."]
         return found
+
+    def chance_notes(self, test: Mapping[str, Any]) -> Iterable[str]:
+        return judge_labels(test)
 
     def describe(self, metrics: Mapping[str, Any]) -> Iterable[RenderableType]:
         from ecgfed_plugins.shared.scores.tables import describe_labels

@@ -12,7 +12,9 @@ from ecgfed_core import RunConfig, UnusableRecordError
 from ecgfed_core.contracts import (
     Contrast,
     Detail,
+    Estimator,
     Floats,
+    HeldOut,
     Integers,
     Predictions,
     Recording,
@@ -20,7 +22,9 @@ from ecgfed_core.contracts import (
     Statistics,
 )
 from ecgfed_plugins.shared.fields import field_value, fields_of
+from ecgfed_plugins.shared.scores.chance import judge_errors
 from ecgfed_plugins.shared.scores.errors import ERROR_SCORES, ErrorTally, error_intervals
+from ecgfed_plugins.shared.scores.noised.errors import ErrorEstimator
 from ecgfed_plugins.task.cutting import CuttingTask
 
 if TYPE_CHECKING:
@@ -103,12 +107,18 @@ class Regression(CuttingTask):
     def intervals(self, predictions: Predictions, shape: Shape) -> dict[str, Any] | None:
         return error_intervals(*self._columns(predictions), predictions.patients)
 
+    def estimator(self, shape: Shape, part: HeldOut) -> Estimator:
+        return ErrorEstimator(self.range or AGES, self._columns)
+
     def values(self, outputs: Tensor) -> Tensor:
         values: Tensor = self._in_own_units(outputs)
         return values
 
     def answers(self, outputs: Floats, thresholds: Floats, shape: Shape) -> Mapping[str, Sequence[Any]]:
         return {self.target: self._in_own_units(outputs[:, 0]).tolist()}
+
+    def chance_notes(self, test: Mapping[str, Any]) -> Iterable[str]:
+        return judge_errors(test)
 
     def describe(self, metrics: Mapping[str, Any]) -> Iterable[RenderableType]:
         from ecgfed_plugins.shared.scores.tables import describe_errors

@@ -15,7 +15,9 @@ from ecgfed_core.contracts import (
     Contrast,
     Decision,
     Detail,
+    Estimator,
     Floats,
+    HeldOut,
     Integers,
     Options,
     Predictions,
@@ -25,7 +27,13 @@ from ecgfed_core.contracts import (
     Statistics,
 )
 from ecgfed_plugins.shared.labels import SEVERAL_LABELS
+from ecgfed_plugins.shared.scores.chance import judge_classes
 from ecgfed_plugins.shared.scores.intervals import intervals_of
+from ecgfed_plugins.shared.scores.noised.classes import (
+    ConfusionEstimator,
+    OperatingPointEstimator,
+    RankingEstimator,
+)
 from ecgfed_plugins.shared.scores.operating_point import achieved
 from ecgfed_plugins.shared.scores.score_counts import ScoreCounts, stacked
 from ecgfed_plugins.shared.scores.tally import (
@@ -168,6 +176,13 @@ class SingleLabel(TaskOfClasses):
     def curves(self, statistics: Statistics) -> Integers | None:
         return stacked(Tally.model_validate(statistics).histograms or ())
 
+    def estimator(self, shape: Shape, part: HeldOut) -> Estimator:
+        if part == "test":
+            return RankingEstimator(shape.classes)
+        if point := self.operating_point:
+            return OperatingPointEstimator(shape.classes, shape.classes.index(point.label), point.specificity)
+        return ConfusionEstimator(shape.classes)
+
     def is_tuned(self) -> bool:
         return self.operating_point is not None
 
@@ -197,8 +212,14 @@ class SingleLabel(TaskOfClasses):
             return {}
         found: dict[str, Any] = {"operating_point": achieved(metrics, point.label, point.specificity)}
         if "tuned" in metrics and not metrics["tuned"]:
-            found["notes"] = ["operating_point was not applied: it takes validation cases and controls."]
+            more = ", and enough to stand out from the noise" * ("noise" in metrics["test"])
+            found["notes"] = [
+                f"operating_point was not applied: it takes validation cases and controls{more}."
+            ]
         return found
+
+    def chance_notes(self, test: Mapping[str, Any]) -> Iterable[str]:
+        return judge_classes(test)
 
     def describe(self, metrics: Mapping[str, Any]) -> Iterable[RenderableType]:
         from ecgfed_plugins.shared.scores.tables import describe_classes

@@ -31,6 +31,7 @@ def test_sites_sums_give_scikit_learns_errors_in_years(seed, cut):
         {
             "mae": reference.mean_absolute_error(ages, guesses),
             "mae_of_mean": np.abs(ages - ages.mean()).mean(),
+            "mae_of_median": np.abs(ages - np.median(ages)).mean(),
             "rmse": reference.root_mean_squared_error(ages, guesses),
             "bias": np.mean(guesses - ages),
             "r2": reference.r2_score(ages, guesses),

@@ -66,6 +66,7 @@ def score(
         outside = config.model_copy(update={"privacy": load_config({}).privacy})
         notes += (note for own in config.dataset.members() for note in own.notes(outside))
     thresholds = stored_thresholds(model)
+    test = assess(task, predictions, cohort.shape)
     return model, {
         "evaluation_of": Path(run).name,
         "format": FORMAT,
@@ -77,10 +78,10 @@ def score(
         "classes": model.shape.classes,
         "simulated_data": config.dataset.is_simulated(),
         "segmenter": config.segmenter.name if model.shape.example == "beat" else None,
-        "test": assess(task, predictions, cohort.shape),
+        "test": test,
         **({"thresholds": thresholds} if thresholds else {}),
         "left_out": dict(Counter(note.reason for note in cohort.notes if note.left_out)),
-        "notes": notes,
+        "notes": [*notes, *task.chance_notes(test)],
     }
 
 

@@ -18,6 +18,7 @@ ERROR_SCORES = {
     "bias": "Bias",
     "r2": "R squared",
 }
+OF_MEDIAN = "mae_of_median"
 # A step for each year of age.
 STEPS = 120
 
@@ -50,13 +51,14 @@ class ErrorTally(Options):
     def scores(self, span: Sequence[float]) -> dict[str, Any]:
         """The mean that the model is set beside is that of these very records, which favours it a little."""
         if not (count := sum(self.values)):
-            return dict.fromkeys(ERROR_SCORES) | {"support": 0}
+            return dict.fromkeys([*ERROR_SCORES, OF_MEDIAN]) | {"support": 0}
         levels, shares = np.linspace(span[0], span[1], STEPS + 1), np.array(self.values) / count
         deviations = levels - shares @ levels
         variance = float(shares @ deviations**2)
         return {
             "mae": self.absolute / count,
             "mae_of_mean": float(shares @ np.abs(deviations)),
+            OF_MEDIAN: float(shares @ np.abs(levels - levels[np.searchsorted(shares.cumsum(), 0.5)])),
             "rmse": sqrt(self.squared / count),
             "bias": self.error / count,
             "r2": 1 - self.squared / count / variance if np.count_nonzero(shares) > 1 else None,

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from ecgfed_core import figure
 from ecgfed_plugins.shared.scores.errors import ERROR_SCORES
+from ecgfed_plugins.shared.scores.intervals import Z
 from ecgfed_plugins.shared.scores.labels import MACRO_SCORES
 from ecgfed_plugins.shared.scores.operating_point import describe_operating_point
 from ecgfed_plugins.shared.scores.tally import SCORES
@@ -32,7 +33,7 @@ MOST_SITE_ROWS = 16
 
 def describe_classes(metrics: Mapping[str, Any]) -> Iterator[RenderableType]:
     test = metrics["test"]
-    yield _table(["Class"], PER_CLASS, test["per_class"].items())
+    yield _table(["Class"], PER_CLASS, _by_class(test).items())
     yield _summary(test, SCORES)
     if intervals := test.get("intervals"):
         key = "balanced_accuracy" if intervals["balanced_accuracy"] else "accuracy"
@@ -59,13 +60,14 @@ def describe_classes(metrics: Mapping[str, Any]) -> Iterator[RenderableType]:
 
 def describe_labels(metrics: Mapping[str, Any]) -> Iterator[RenderableType]:
     test = metrics["test"]
-    yield _table(["Label"], PER_LABEL, test["per_class"].items())
+    yield _table(["Label"], PER_LABEL, _by_class(test).items())
     yield _summary(test, MACRO_SCORES)
     if intervals := test.get("intervals"):
         yield from _intervals(intervals, {"macro AUROC": intervals["macro_auroc"]})
     yield from _by_site(metrics, {key: MACRO_SCORES[key] for key in ("macro_auroc", "macro_f1")})
     for name, site in metrics.get("sites", {}).items():
-        rows = site["test"]["per_class"] if site["test"] else {}
+        # Under noise, a count of none proves nothing.
+        rows = site["test"]["per_class"] if site["test"] and "noise" not in site["test"] else {}
         if 0 < len(unknown := [label for label, row in rows.items() if not row["known"]]) < len(rows):
             yield f"{name} did not record {', '.join(unknown)}; those scores leave its patients out."
 
@@ -83,9 +85,25 @@ def by_site_and_class(metrics: Mapping[str, Any]) -> list[tuple[str, str, Mappin
     return [
         (name, label, row)
         for name, site in metrics["sites"].items()
-        for label, row in (site["test"].get("per_class", {}).items() if site["test"] else ())
-        if row["support"] or row["precision"] is not None
+        for label, row in (_by_class(site["test"]).items() if site["test"] else ())
+        if (row["recall"] is not None if "noise" in row else row["support"] or row["precision"] is not None)
     ]
+
+
+def _by_class(test: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
+    """Each row with its own noise, if there is any."""
+    rows = test.get("per_class", {})
+    if "noise" not in test:
+        return dict(rows)
+    return {name: row | {"noise": test["noise"]["per_class"][name]} for name, row in rows.items()}
+
+
+def _figure(scores: Mapping[str, Any], key: str) -> str:
+    """With how far any noise moves it, 19 times in 20."""
+    if not (noise := scores.get("noise", {}).get(key)):
+        return figure(scores[key])
+    digits = 2 if noise > 0.01 else 3
+    return f"{scores[key]:.{digits}f}\N{PLUS-MINUS SIGN}{Z * noise:.{digits}f}"
 
 
 def _by_site(metrics: Mapping[str, Any], titles: Mapping[str, str]) -> Iterator[Table]:
@@ -104,12 +122,12 @@ def _table(
     for *names, scores in rows:
         # A label that no record has recorded has no count of cases, not one of 0.
         counted = ["n/a" if scores.get("known") == 0 else f"{scores['support']:,}"] if support else []
-        table.add_row(*names, *(figure(scores[key]) for key in titles), *counted)
+        table.add_row(*names, *(_figure(scores, key) for key in titles), *counted)
     return table
 
 
 def _summary(test: Mapping[str, Any], titles: Mapping[str, str]) -> Text:
-    return Text(". ".join(f"{title} {figure(test[key])}" for key, title in titles.items()) + ".", "bold")
+    return Text(". ".join(f"{title} {_figure(test, key)}" for key, title in titles.items()) + ".", "bold")
 
 
 def _intervals(intervals: Mapping[str, Any], ranges: Mapping[str, Sequence[float] | None]) -> Iterator[str]:

@@ -1,0 +1,44 @@
+"""From what the sites said of one held-out set, exact or noised, to scores, curves and thresholds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ecgfed_core.contracts.learning import Shape
+from ecgfed_core.contracts.task import Estimator, HeldOut, NoisedSum, Statistics, Task
+from ecgfed_core.data.recording import Integers
+
+# Statistics with this key hold a `NoisedSum` under it, and nothing else.
+NOISED = "noised sum"
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Each method takes a list with one entry for each site. A misshapen one raises `ValueError`."""
+
+    task: Task
+    shape: Shape
+    part: HeldOut
+
+    def scores(self, statistics: Sequence[Statistics]) -> dict[str, Any]:
+        if noised := self._noised(statistics):
+            return noised[0].scores(NoisedSum.pooled(noised[1]))
+        return self.task.scores(self.task.add(statistics, self.shape), self.shape)
+
+    def curves(self, statistics: Sequence[Statistics]) -> Integers | None:
+        if noised := self._noised(statistics):
+            return noised[0].curves(NoisedSum.pooled(noised[1]))
+        return self.task.curves(self.task.add(statistics, self.shape))
+
+    def tune(self, statistics: Sequence[Statistics]) -> list[float] | None:
+        if noised := self._noised(statistics):
+            return noised[0].tune(noised[1])
+        return self.task.tune(statistics, self.shape)
+
+    def _noised(self, statistics: Sequence[Statistics]) -> tuple[Estimator, list[NoisedSum]] | None:
+        if not (sums := [NoisedSum.model_validate(own[NOISED]) for own in statistics if NOISED in own]):
+            return None
+        estimator = self.task.estimator(self.shape, self.part)
+        if not estimator or any(len(own.total) != estimator.length for own in sums):
+            raise ValueError("the noised sum is of another task")
+        return estimator, sums

@@ -1,0 +1,1 @@
+"""Each task's scores from a noised sum over held-out patients."""
