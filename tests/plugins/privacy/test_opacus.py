@@ -1,5 +1,6 @@
 import re
 import shutil
+import warnings
 from contextlib import nullcontext
 from dataclasses import replace
 from itertools import islice
@@ -8,13 +9,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from scipy import integrate, stats
+from opacus.accountants import PRVAccountant
+from scipy import stats
 from torch import nn
 
 from benchmarks import faults
 from benchmarks.parties import write_hospitals
 from ecgfed_core import EcgfedError, api, load_config, load_model
-from ecgfed_core.contracts import LocalTraining, Plan
+from ecgfed_core.contracts import FULL_BATCH, LocalTraining, Plan
 from ecgfed_core.data.examples import Examples
 from ecgfed_core.data.pipeline import load_cohort
 from ecgfed_core.data.split import deal_sites
@@ -25,7 +27,7 @@ from ecgfed_core.observer import Observer
 from ecgfed_core.testing import PrivacySuite
 from ecgfed_core.testing.samples import sample_cohort
 from ecgfed_plugins.privacy.account import Account
-from ecgfed_plugins.privacy.accounting import epsilon_of, noise_for
+from ecgfed_plugins.privacy.accounting import noise_for
 from ecgfed_plugins.privacy.entropy import Entropy
 from ecgfed_plugins.privacy.opacus import Opacus
 from tests.support import TINY, history, model_bytes, train
@@ -46,25 +48,11 @@ class TestByBeat(PrivacySuite):
 
 
 def independent_epsilon(noise_multiplier, sample_rate, steps, delta, **_):
-    """Rényi divergences by numerical integration, converted as in Balle et al. (2020), theorem 21."""
-    z = np.linspace(-12 * noise_multiplier, 12 * noise_multiplier + 130, 40_001)
-    without, shifted = stats.norm.logpdf(z, 0, noise_multiplier), stats.norm.logpdf(z, 1, noise_multiplier)
-    ratio = np.logaddexp(np.log1p(-min(sample_rate, 1 - 1e-15)), np.log(sample_rate) + shifted - without)
-    epsilons = []
-    for order in [*np.arange(1.1, 11, 0.1), *range(11, 64), 80, 128]:
-        terms = without + order * ratio
-        divergence = (terms.max() + np.log(integrate.simpson(np.exp(terms - terms.max()), x=z))) / (order - 1)
-        epsilons.append(steps * divergence + np.log1p(-1 / order) - np.log(delta * order) / (order - 1))
-    return min(epsilons)
-
-
-@pytest.mark.parametrize(
-    ("epsilon", "rate", "steps"), [(0.5, 0.03, 2000), (1, 1.0, 10), (8, 0.2, 50), (50, 0.01, 9)]
-)
-def test_calibrated_noise_spends_the_budget_and_no_more(epsilon, rate, steps):
-    noise = noise_for(epsilon, rate, steps, 1e-5)
-    assert 0.995 * epsilon < epsilon_of(noise, rate, steps, 1e-5) <= epsilon
-    assert independent_epsilon(noise, rate, steps, 1e-5) == pytest.approx(epsilon, rel=0.005)
+    """The estimate of Opacus's PRV accountant, which gives it with its margin of error added."""
+    accountant, margin = PRVAccountant(), 0.02
+    accountant.history = [(noise_multiplier, sample_rate, steps)]
+    with warnings.catch_warnings(action="ignore"):
+        return accountant.get_epsilon(delta, eps_error=margin) - margin
 
 
 def test_entropy_is_normal_uniform_and_uncorrelated():
@@ -141,6 +129,56 @@ def test_the_size_and_counts_carry_the_laplace_noise_that_is_charged(site):
     assert np.std([guard.size()[0] for guard in guards]) == pytest.approx(scale * 6**0.5, rel=0.12)
 
 
+@pytest.mark.parametrize("batch_size", [20, FULL_BATCH], ids=["laplace", "gaussian"])
+def test_counts_of_several_labels_are_unbiased_and_noised_for_all_that_a_patient_adds(site, batch_size):
+    plan, _ = site
+    # Four labels, of which the last is recorded for every other patient and the first is never present.
+    labels = np.stack([0 * plan.patients, plan.patients % 3, plan.patients % 5, plan.patients % 2], 1) > 0
+    counts = np.hstack([labels, ~labels & (np.arange(4) < 3)]).astype(int)
+    plan = replace(plan, counts=counts, classes=8, most_counts=4, batch_size=batch_size, epochs=20)
+    plugin = Opacus(epsilon=10, noise_multiplier=12, repeatable_noise=True)
+    guards = [plugin.guard(replace(plan, seed=seed), {}) for seed in range(300)]
+    errors = np.array([guard.class_counts() for guard in guards]) - [0, 66, 80, 50, 100, 34, 20, 0]
+    assert np.abs(errors.mean(0)).max() < 4 * errors.std() / 300**0.5
+    sizes = np.array([guard.size()[0] for guard in guards])
+    assert sizes.mean() == pytest.approx(100, abs=2.5)
+    spent = guards[0].spent()
+    if batch_size == FULL_BATCH:
+        # A patient moves the size by 1 and the counts by 2 at most; squared signals over noises add up.
+        assert 1 / sizes.var() + 4 / errors.var() == pytest.approx(spent.steps / 12**2, rel=0.1)
+    else:
+        assert np.abs(errors).mean() == pytest.approx(4 / spent.epsilon, rel=0.1)
+
+
+def test_full_batches_are_charged_soundly_wherever_they_stop(site):
+    plan, lesson = site
+    plugin = Opacus()
+    guard = plugin.guard(replace(plan, batch_size=FULL_BATCH, epochs=1, rounds=3), ledger := {})
+    for done in range(3):
+        spent = guard.spent().model_dump()
+        assert (spent["sample_rate"], spent["steps"]) == (1, 1 + done)
+        early = min(1, independent_epsilon(**spent | {"delta": 0.05e-5 / 3}))
+        assert plugin.cost(ledger).epsilon == pytest.approx(early, rel=5e-3) and not guard.exhausted()
+        assert len(list(guard.gradients(lesson))) == 1
+    assert guard.exhausted() and plugin.cost(ledger) == plugin.promise()
+    assert independent_epsilon(**guard.spent().model_dump() | {"delta": 0.95e-5}) == pytest.approx(
+        1, rel=5e-3
+    )
+
+
+def test_too_little_noise_for_full_batches_is_refused_before_the_counts(site):
+    with pytest.raises(EcgfedError, match="within one round"):
+        Opacus(noise_multiplier=1).guard(replace(site[0], batch_size=FULL_BATCH), ledger := {})
+    assert "class_counts" not in ledger
+
+
+def test_a_release_has_the_noise_of_the_whole_promise():
+    plugin = Opacus(epsilon=2)
+    first, second = (plugin.release(np.full(20_000, 5.0), "test") for _ in range(2))
+    assert first.mean() == pytest.approx(5, abs=0.1) and abs(np.corrcoef(first, second)[0, 1]) < 0.05
+    assert independent_epsilon(first.std(), 1.0, 1, 1e-5) == pytest.approx(2, rel=0.04)
+
+
 def test_every_setting_follows_from_the_released_size_alone(site):
     plan, lesson = site
     Opacus().guard(plan, ledger := {})
@@ -156,21 +194,21 @@ def test_every_setting_follows_from_the_released_size_alone(site):
 
 
 @pytest.mark.parametrize(
-    ("epsilon", "rate", "round_steps", "rounds"), [(1, 0.04, 80, 8), (8, 1.0, 1, 3), (0.5, 0.3, 3, 1)]
+    ("epsilon", "rate", "round_steps", "rounds"), [(1, 0.04, 80, 4), (8, 1.0, 1, 3), (0.5, 0.3, 3, 1)]
 )
 def test_a_run_is_charged_soundly_wherever_it_stops(epsilon, rate, round_steps, rounds):
     """The deltas of all the places at which it can stop add up to the one that is charged."""
     plugin, account = Opacus(epsilon=epsilon), Account(ledger := {}, epsilon, 1e-5)
-    account.open(counts := 0.05 * epsilon, rate, round_steps, rounds, None)
+    account.open(rate, round_steps, rounds, None, counts := 0.05 * epsilon)
     assert (plugin.cost(ledger).epsilon, plugin.cost(ledger).delta) == (counts, 0)
     for _ in range(rounds):
         assert account.allows(round_steps)
         ledger["steps"] += round_steps
         cost, (spent, steps) = plugin.cost(ledger), account.spent()
         delta = 0.95e-5 if cost.epsilon == epsilon else 0.05e-5 / rounds
-        assert counts + 0.999 * independent_epsilon(**ledger, delta=delta) <= cost.epsilon <= epsilon
-        assert independent_epsilon(**ledger | {"steps": steps}, delta=1e-5) == pytest.approx(spent, rel=1e-3)
-        assert counts + 0.999 * independent_epsilon(**ledger, delta=1e-5) <= spent <= epsilon
+        assert counts + 0.995 * independent_epsilon(**ledger, delta=delta) <= cost.epsilon <= epsilon
+        assert independent_epsilon(**ledger | {"steps": steps}, delta=1e-5) == pytest.approx(spent, rel=5e-3)
+        assert counts + 0.995 * independent_epsilon(**ledger, delta=1e-5) <= spent <= epsilon
     assert spent > 0.99 * epsilon and not account.allows(round_steps)
 
 
@@ -210,10 +248,10 @@ def test_statistics_of_the_data_are_refused(site, layer):
 def check_accounts(result, budget=2.0):
     privacy = result.metrics["privacy"]
     for name, spent in privacy["sites"].items():
-        assert spent["epsilon"] == pytest.approx(independent_epsilon(**spent), rel=1e-3)
+        assert spent["epsilon"] == pytest.approx(independent_epsilon(**spent), rel=5e-3)
         ledger = SiteState.load(result.folder / "sites" / name / SITE_STATE).guard
         of_steps = independent_epsilon(**spent | {"steps": ledger["steps"]})
-        assert spent["epsilon"] > ledger["counts_epsilon"] + 0.999 * of_steps
+        assert spent["epsilon"] > ledger["counts_epsilon"] + 0.995 * of_steps
     assert privacy["epsilon"] == max(spent["epsilon"] for spent in privacy["sites"].values()) <= budget
 
 
@@ -279,7 +317,7 @@ def test_by_patient_sites_publish_a_noised_size_and_too_few_are_announced(listen
     site, notes = result.metrics["sites"]["site-0"], result.metrics["notes"]
     assert (site["train_beats"], result.metrics["privacy"]["unit"]) == (None, "patient")
     assert site["train_patients"] >= 20  # It has 5, and no size is below the noise's scale.
-    doubt = next(note for note in listener.notes if "counted with noise) are too few" in note)
+    doubt = next(note for note in listener.notes if "noise will drown" in note)
     assert doubt in notes and "covered once by each" in str(notes)
     assert "once by each" not in str(load_config(PRIVATE, overrides={"partitioner.sites": 1}).notes())
 

@@ -1,0 +1,52 @@
+import pytest
+
+from ecgfed_core import load_config
+from ecgfed_core.contracts import Outlook
+from ecgfed_plugins.privacy.opacus import Opacus
+
+DIAGNOSES = {"dataset": {"name": "simulated", "task": "diagnosis"}, "privacy": "opacus"}
+
+
+@pytest.mark.parametrize(
+    ("run", "model", "example"),
+    [
+        (DIAGNOSES, "measures", "window"),
+        ({"task": "multilabel", "privacy": "opacus"}, "measures", "window"),
+        ({"task": "regression", "privacy": "opacus"}, "measures", "window"),
+        ({"task": "multilabel"}, "strip_cnn", "window"),
+        ({"task": "multilabel", "privacy": "opacus", "model": {"width": 8}}, "strip_cnn", "window"),
+        (DIAGNOSES | {"model": "compact"}, "compact", "beat"),
+        (DIAGNOSES | {"segmenter": "qrs"}, "spectral_mlp", "beat"),
+        ({"privacy": "opacus"}, "spectral_mlp", "beat"),
+        ({"privacy": {"name": "opacus", "unit": "beat"}}, "spectral_mlp", "beat"),
+    ],
+)
+def test_a_private_run_gets_a_model_for_privacy_unless_it_chose(run, model, example):
+    config = load_config(run)
+    assert (config.model.name, config.shape.example) == (model, example)
+    assert load_config(config.table()).table() == config.table()
+
+
+def test_what_the_run_sets_wins_over_each_recipe():
+    run = DIAGNOSES | {"rounds": 7, "train": {"learning_rate": 0.123}, "aggregator": {"fraction": 0.99}}
+    config = load_config(run, overrides={"privacy.clip": 3.0, "privacy.noise": "shared"})
+    assert (config.rounds, config.train.learning_rate, config.privacy.clip) == (7, 0.123, 3.0)
+    assert (config.aggregator.name, config.aggregator.fraction) == ("fedavgm", 0.99)
+    assert [layer.name for layer in config.transport] == ["tenseal", "rsa4096"]
+
+
+@pytest.mark.parametrize(
+    ("options", "sites", "weights", "warning"),
+    [
+        ({}, 3, 270, None),
+        ({}, 3, 9_000, "of RBBB, Brugada"),
+        ({}, 3, 900_000, "and the sites have about 900"),
+        ({}, 30, 270, "of RBBB, Brugada"),
+        ({"noise": "shared"}, 30, 270, None),
+        ({"epsilon": 8.0}, 30, 270, None),
+    ],
+)
+def test_the_warning_weighs_each_class_against_the_noise(options, sites, weights, warning):
+    outlook = Outlook([900 // sites] * sites, {"Normal": 760, "RBBB": 70, "Brugada": 70}, weights, 3)
+    notes = list(Opacus(**options).forecast(load_config(DIAGNOSES), outlook))
+    assert [warning in note for note in notes] == [True] * bool(warning)
