@@ -38,6 +38,8 @@ def load_model(
     path = folder.finished_model()
     trained = read_model(path, RunFile.stored(folder.config, Catalog(plugins), model))
     if site is not None:
+        if (promise := trained.config.privacy.promise()) and promise.trusts_other_sites:
+            raise EcgfedError(f"Under shared noise, {site} has no local model. Use the global one.")
         write_weights(trained.network, _local_weights(folder, site))
     return trained
 

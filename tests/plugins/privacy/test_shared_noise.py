@@ -7,7 +7,7 @@ import torch
 from scipy import optimize, stats
 from torch import nn
 
-from ecgfed_core import EcgfedError, RefusedMessageError, load_config
+from ecgfed_core import EcgfedError, RefusedMessageError, load_config, load_model
 from ecgfed_core.contracts import FULL_BATCH, LocalTraining, Plan
 from ecgfed_core.data.examples import Examples
 from ecgfed_core.federation.link import Link
@@ -53,6 +53,8 @@ def test_without_their_noise_shared_and_local_runs_take_the_same_steps(monkeypat
     local = train(shared.folder, {"privacy.noise": "local", "transport": "plain"})
     assert np.abs(flat(shared) - flat(train(shared.folder, {"rounds": 0}))).max() > 0.01
     np.testing.assert_allclose(flat(shared), flat(local), atol=1e-6)
+    with pytest.raises(EcgfedError, match="no local model"):
+        load_model(shared.folder, site="site-0")
 
 
 @pytest.mark.parametrize(
