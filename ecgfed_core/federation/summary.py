@@ -45,7 +45,8 @@ def write_summary(path: Path, config: RunConfig, state: Checkpoint, final: Mappi
     if privacy:
         silent = all(member.introduction.held_out == "none" for member in state.members.values())
         privacy["held_out"] = "noised" if "noise" in test else "none" if silent else "exact"
-        notes += {"noised": [_describe_noise(test, task)], "exact": [EXACT]}.get(privacy["held_out"], [])
+        if not silent:
+            notes.append(_describe_noise(test, task) if "noise" in test else EXACT)
     if totals["skipped"]:
         notes.append(
             f"{totals['skipped']} of {state.round} rounds left the model as it was; history.csv says why."
