@@ -36,6 +36,7 @@ from ecgfed_plugins.dataset.simulated import Simulated
 from ecgfed_plugins.explainer.attention import Attention
 from ecgfed_plugins.explainer.grad_cam import GradCam
 from ecgfed_plugins.explainer.integrated_gradients import IntegratedGradients
+from ecgfed_plugins.explainer.measures import MeasureContributions
 from ecgfed_plugins.filter.bandpass import Bandpass
 from ecgfed_plugins.filter.none import NoFilter
 from ecgfed_plugins.filter.wavelet import Wavelet
@@ -142,7 +143,7 @@ def register_transports(register: Register) -> None:
 
 @hookimpl
 def register_explainers(register: Register) -> None:
-    _each(register, Attention, IntegratedGradients, GradCam)
+    _each(register, Attention, IntegratedGradients, GradCam, MeasureContributions)
 
 
 @hookimpl

@@ -43,8 +43,8 @@ def test_twelve_leads_get_pictures_figures_and_a_page_for_a_phone(cli, record_ru
         assert "simulated" in page.title() and requests == []
 
 
-@pytest.mark.parametrize("model", [plugin.name for plugin in Catalog().every("model")])
-def test_every_model_has_a_default_explainer(model, undrawn):
+@pytest.mark.parametrize("model", [own.name for own in Catalog().every("model") if own.name != "measures"])
+def test_every_model_of_beats_has_a_default_explainer(model, undrawn):
     small = {
         "rounds": 0,
         "model": model,
@@ -181,6 +181,7 @@ def test_a_second_call_leaves_no_picture_of_the_first(record_run, strangers, sav
     ("arguments", "complaint"),
     [
         ("--explainer attention", "explainer 'attention' needs attention weights, which model 'compact'"),
+        ("--explainer measures", "explainer 'measures' needs clinical measures"),
         ("--explainer gradcam", "Did you mean 'grad_cam'?"),
         ("--set explainer.step=4", "no such option. Did you mean 'steps'?"),
         ("--site site1", "holds no site 'site1'. Did you mean 'site-1'?"),

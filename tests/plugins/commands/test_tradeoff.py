@@ -141,15 +141,15 @@ def test_a_legend_names_what_differs_and_tells_long_entries_apart():
 
 def test_the_small_print_says_only_what_holds_for_the_rows():
     phrases = ["Simulated", "protects no patient", "local noise", "shared noise", "outside the guarantee"]
-    phrases += ["once by each", "Delta is 1e-5", "no spread", "different units"]
+    phrases += ["once by each", "Delta is 1e-5", "Exact test scores", "no spread", "different units"]
 
     def said(*groups):
         return [phrase for phrase in phrases if phrase in small_print(groups, with_delta=True)]
 
     assert said(row()) == [] and said(row(seeds=[0], simulated=True)) == ["Simulated", "no spread"]
-    assert said(row(epsilon=1.0, noise="shared")) == phrases[3:7]
+    assert said(row(epsilon=1.0, noise="shared")) == phrases[3:8]
     both = said(row(epsilon=1.0, unit="beat"), row(epsilon=1.0))
-    assert both == [*phrases[1:3], *phrases[4:7], "different units"]
+    assert both == [*phrases[1:3], *phrases[4:8], "different units"]
 
 
 def test_the_sheet_has_the_auroc_and_recall_of_each_class_and_label(tmp_path):
@@ -171,4 +171,4 @@ def test_the_sheet_has_the_auroc_and_recall_of_each_class_and_label(tmp_path):
     check(labels, "recall_SB", lambda outputs: recall_score(LABELS[:, 1], outputs[:, 1] > 0), "labels")
     check(labels, "auroc_AF", lambda outputs: roc_auc_score(LABELS[:, 0], outputs[:, 0]), "labels")
     assert classes["recall_F"] == labels["auroc_LAD"] == labels["recall_S"] == number["macro_auroc"] == ""
-    assert (labels["chance"], labels["noise"]) == ("0.5", "local")
+    assert (labels["chance"], labels["noise"], labels["held_out"]) == ("0.5", "local", "exact")

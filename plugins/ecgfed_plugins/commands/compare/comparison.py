@@ -76,6 +76,11 @@ class Group:
         return kind if self.privacy and isinstance(kind, str) else None
 
     @property
+    def held_out(self) -> str | None:
+        """Whether a private run's test figures are "exact" or "noised". Older folders' are exact."""
+        return self.privacy.get("held_out", "exact") if self.privacy else None
+
+    @property
     def protection(self) -> str:
         return f"epsilon {self.privacy['epsilon']:.3g} {self.unit}" if self.privacy else "no DP"
 

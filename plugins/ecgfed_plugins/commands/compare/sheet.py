@@ -54,6 +54,7 @@ def _further(group: Group, scoring: Scoring) -> dict[str, Any]:
         "task": scoring.name,
         **_spreads(group, {kind: kind for kind in BASELINES}),
         "noise": group.noise,
+        "held_out": group.held_out,
         "chance": group.spread(by_chance(scoring.leading))[0],
         **_spreads(group, {key: key for run in group.runs for key in class_figures(run)}),
     }

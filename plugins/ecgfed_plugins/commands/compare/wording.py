@@ -17,6 +17,10 @@ _OF_NOISE = {
     "local": "With local noise, each site adds all of its own.",
     "shared": "With shared noise, each site adds a share and trusts the others to add theirs.",
 }
+_OF_SCORES = {
+    "exact": "Exact test scores are not covered by epsilon.",
+    "noised": "The test scores of deployed runs carry noise.",
+}
 
 
 def curve_labels(curves: Sequence[Group]) -> list[str]:
@@ -51,6 +55,7 @@ def privacy_notes(groups: Sequence[Group]) -> list[str]:
     notes = [_OF_UNIT[unit] for unit in units if unit in _OF_UNIT]
     notes += ["Epsilons of different units cannot be compared."] * (len(units) > 1)
     notes += [note for kind, note in _OF_NOISE.items() if any(group.noise == kind for group in private)]
+    notes += [note for kind, note in _OF_SCORES.items() if any(group.held_out == kind for group in private)]
     return notes + ["Each epsilon is for one run; choosing the settings is outside the guarantee."] * bool(
         private
     )

@@ -1,6 +1,6 @@
 """Cases as a network's inputs: their weights, and the same inputs with something taken away."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -63,11 +63,16 @@ class Batch:
         return np.asarray(kept / kept.sum((1, 2), keepdims=True).clip(1e-12), np.float32)
 
     @torch.no_grad()
+    def through(self, function: Callable[..., Tensor], inputs: Sequence[Tensor] = ()) -> Tensor:
+        """The network or one of its methods, on the cases' own inputs unless others are given."""
+        parts = zip(*(part.split(self._size) for part in inputs or self.inputs), strict=True)
+        with _threads_for(self.question.model.network):
+            return torch.cat([function(*part) for part in parts])
+
     def strength(self, inputs: Sequence[Tensor]) -> Floats:
         """Of each case's call: its probability, or the number with the call's sign."""
-        model, parts = self.question.model, zip(*(part.split(self._size) for part in inputs), strict=True)
-        with _threads_for(model.network):
-            outputs = torch.cat([model.network(*part) for part in parts]) + torch.from_numpy(model.offset)
+        model = self.question.model
+        outputs = self.through(model.network, inputs) + torch.from_numpy(model.offset)
         return self.question.strength(outputs).gather(1, self.called[:, None])[:, 0].numpy()
 
     def masked(self, mask: Mask) -> list[Tensor]:

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ecgfed_core.contracts import Shape
-from ecgfed_plugins.commands.explain.measures import REGIONS, milliseconds
+from ecgfed_plugins.commands.explain.faithfulness import REGIONS, milliseconds
 from ecgfed_plugins.commands.explain.paper import (
     BOX_MS,
     BOX_MV,

@@ -4,7 +4,12 @@ from typing import Annotated
 import typer
 
 from ecgfed_core import FinishedRun, parse_overrides, showing_progress, terminal
-from ecgfed_plugins.commands.explain import BEATS_PER_CLASS, DEFAULT_EXPLAINER, STRIPS_PER_CLASS
+from ecgfed_plugins.commands.explain import (
+    BEATS_PER_CLASS,
+    DEFAULT_EXPLAINER,
+    EXPLAINER_OF_MEASURES,
+    STRIPS_PER_CLASS,
+)
 from ecgfed_plugins.commands.read_flags import Leads, Rate, StandIn, Units, read_options_from
 
 
@@ -14,7 +19,11 @@ def explain(
         Path | None, typer.Argument(help="A new recording or a folder of them; else the run's test data.")
     ] = None,
     explainer: Annotated[
-        str | None, typer.Option(metavar="NAME", help=f"Else the run's own, or {DEFAULT_EXPLAINER}.")
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help=f"Else the run's own, {EXPLAINER_OF_MEASURES} where it applies, or {DEFAULT_EXPLAINER}.",
+        ),
     ] = None,
     settings: Annotated[
         list[str] | None,
@@ -39,7 +48,7 @@ def explain(
     leads: Leads = None,
     lead: StandIn = None,
 ) -> None:
-    """Draw where the model looked, and measure whether that is why it decided."""
+    """Show the waves or measures behind the model's calls, and check that it depends on them."""
     from ecgfed_plugins.commands.explain.explaining import explain_run
 
     with showing_progress() as observer:

@@ -21,14 +21,19 @@ from ecgfed_core import (
     write_file,
     write_json,
 )
-from ecgfed_core.contracts import Explainer, Plugin, Shape
-from ecgfed_plugins.commands.explain import BEATS_PER_CLASS, DEFAULT_EXPLAINER, STRIPS_PER_CLASS, page
+from ecgfed_core.contracts import MEASURES, Explainer, Plugin
+from ecgfed_plugins.commands.explain import (
+    BEATS_PER_CLASS,
+    DEFAULT_EXPLAINER,
+    EXPLAINER_OF_MEASURES,
+    STRIPS_PER_CLASS,
+    page,
+)
 from ecgfed_plugins.commands.explain.answers import new_answers, reads_beats, tested_answers
-from ecgfed_plugins.commands.explain.constants import Constants
+from ecgfed_plugins.commands.explain.contributions import ByMeasure
 from ecgfed_plugins.commands.explain.figures import as_png, draw
-from ecgfed_plugins.commands.explain.measures import measure
-from ecgfed_plugins.commands.explain.questions import question_of
-from ecgfed_plugins.commands.explain.strips import StripMaker
+from ecgfed_plugins.commands.explain.methods import by_heat, by_measure
+from ecgfed_plugins.commands.explain.questions import Question, question_of
 from ecgfed_plugins.commands.explain.summary import subject, summary
 from ecgfed_plugins.commands.predict.reading import Reader
 from ecgfed_plugins.dataset.formats import ReadOptions
@@ -69,8 +74,9 @@ def explain_run(
     plugins, observer, folder = list(plugins), observer or Observer(), Path(out or Path(run) / "explanations")
     trained = load_model(run, site=site, model=model, plugins=plugins)
     trained.network.requires_grad_(False)
-    config, shape, question = trained.config, trained.shape, question_of(trained)
+    config, shape = trained.config, trained.shape
     method = _choose(explainer, options or {}, config, Catalog(plugins))
+    question = question_of(trained, signed=isinstance(method, ByMeasure))
     page.check_replaceable(index := folder / "index.html")
     if path is None:
         if lead or read_options not in (None, ReadOptions()):
@@ -89,6 +95,11 @@ def explain_run(
     beats, steps = reads_beats(shape), len(question.subjects) + 1
     observer.progress("Explaining", 0, steps)
     measured = question.measured(cases, per_class or (BEATS_PER_CLASS if beats else STRIPS_PER_CLASS))
+    shown = [question.examples(cases, call, _shown(question)) for call in range(len(question.subjects))]
+    if isinstance(method, ByMeasure):
+        explained = by_measure(question, method, measured, [case for own in shown for case in own])
+    else:
+        explained = by_heat(question, method, measured)
     figures: dict[str, Any] = {
         "format": FORMAT,
         "explainer": method.table(),
@@ -98,33 +109,32 @@ def explain_run(
         "simulated_data": config.dataset.is_simulated(),
         "unit": shape.unit,
         "explained": question.kind,
-        **measure(question, method, measured),
+        **explained.figures,
     }
-    constants = Constants(**figures["constant"])
-    own_shares = "lead_weights" in figures["all"] and not constants.lead_weights
-    maker, count = StripMaker(question, method, constants, own_shares), _shown(shape)
     panels, pictures = dict[str, list[page.Panel]](), list[Path]()
     for call, (name, stem) in enumerate(zip(question.subjects, _stems(question.subjects), strict=True)):
         picture = folder / f"{method.name}-{stem}.png"
-        if strips := [maker.of(case) for case in question.examples(cases, call, count)]:
+        if strips := list(map(explained.strip_of, shown[call])):
             write_file(picture, whole := as_png(draw(strips, shape, f"{name}: {subject(figures)}")))
             pictures.append(picture)
-            # A picture to a beat, so that a narrow screen can stack them.
-            panels[name] = [page.Panel(own, as_png(draw([own], shape)) if beats else whole) for own in strips]
+            # A picture to a beat, so that a narrow screen can stack them. The page has measures as text.
+            apart = beats or question.signed
+            panels[name] = [page.Panel(own, as_png(draw([own], shape)) if apart else whole) for own in strips]
         else:
             # One from an earlier call would pass for this one's.
             picture.unlink(missing_ok=True)
         observer.progress("Explaining", call + 2, steps)
     write_json(json := folder / f"{method.name}.json", figures)
-    write_file(index, page.render(figures, method, shape, panels, notes).encode(errors="replace"))
+    html = page.render(figures, method, explained, shape, panels, notes)
+    write_file(index, html.encode(errors="replace"))
     return Explanation(summary(figures), figures, pictures, json, index)
 
 
-def _shown(shape: Shape) -> int:
+def _shown(question: Question) -> int:
     """How many cases fit in a picture."""
-    if not reads_beats(shape):
+    if question.signed or not reads_beats(question.model.shape):
         return 1
-    return 4 if len(shape.leads) == 1 else 2
+    return 4 if len(question.model.shape.leads) == 1 else 2
 
 
 def _choose(
@@ -132,7 +142,8 @@ def _choose(
 ) -> Explainer:
     """The one asked for, else the run's own, else the default. No other installed one is touched."""
     options = {key.removeprefix("explainer."): value for key, value in options.items()}
-    chosen, own = wanted or config.explainer or DEFAULT_EXPLAINER, config.explainer
+    default = EXPLAINER_OF_MEASURES if MEASURES in config.model.offers() else DEFAULT_EXPLAINER
+    chosen, own = wanted or config.explainer or default, config.explainer
     if own and chosen == own.name:
         chosen = own
     if isinstance(chosen, str):

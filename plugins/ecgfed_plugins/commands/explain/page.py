@@ -11,8 +11,10 @@ from ecgfed_core import EcgfedError
 from ecgfed_core.contracts import Explainer, Shape
 from ecgfed_plugins.commands.explain.answers import reads_beats
 from ecgfed_plugins.commands.explain.batch import SMOOTHING_MS
-from ecgfed_plugins.commands.explain.measures import CONTROLS, REGIONS
+from ecgfed_plugins.commands.explain.faithfulness import CONTROLS, REGIONS
+from ecgfed_plugins.commands.explain.methods import Explained
 from ecgfed_plugins.commands.explain.paper import THRESHOLD
+from ecgfed_plugins.commands.explain.reasons import decimals_for, reading_of, usual_of
 from ecgfed_plugins.commands.explain.strips import Strip
 from ecgfed_plugins.commands.explain.summary import subject, summary
 from ecgfed_plugins.shared.notice import NOTICE
@@ -35,6 +37,7 @@ def check_replaceable(page: Path) -> None:
 def render(
     figures: Mapping[str, Any],
     explainer: Explainer,
+    explained: Explained,
     shape: Shape,
     panels: Mapping[str, Sequence[Panel]],
     notes: Sequence[str],
@@ -42,14 +45,19 @@ def render(
     environment = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
+    places = decimals_for(strip.breakdown for own in panels.values() for strip, _ in own if strip.breakdown)
     environment.filters |= {
+        "amount": lambda amount, sign="": f"{amount:{sign}z.{places}f}",
+        "reading": reading_of,
+        "usual": usual_of,
         "share": "{:.0%}".format,
         "figure": "{:z.2f}".format,
         "change": ("{:z.3g}" if figures["explained"] == "number" else "{:z.2f}").format,
         "base64": lambda png: b64encode(png).decode(),
     }
-    return environment.get_template("page.html").render(
+    return environment.get_template(explained.template).render(
         figures,
+        **explained.facts,
         generator=GENERATOR,
         subject=subject(figures),
         summary=summary(figures),

@@ -6,7 +6,7 @@ Explainers know only classes, so a label or a number is put to them as a choice 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from textwrap import shorten
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -20,15 +20,26 @@ from ecgfed_plugins.commands.explain.cases import Case, balanced
 LONGEST_LIST = 60
 
 
+class Terms(NamedTuple):
+    """The name of a case's score, and the words for a measure that raises or lowers it."""
+
+    score: str
+    raising: str
+    lowering: str
+
+
 class Question(ABC):
-    """`calls` names what the model can say, and `subjects` those calls that get a picture."""
+    """`calls` names what the model can say, and `subjects` those calls that get a picture.
+
+    `signed` is whether one explanation shows the evidence on both sides, which heat cannot.
+    """
 
     kind: ClassVar[str]
     calls: list[str]
     subjects: list[str]
 
-    def __init__(self, model: TrainedModel) -> None:
-        self.model, self.outputs = model, model.shape.classes
+    def __init__(self, model: TrainedModel, signed: bool) -> None:
+        self.model, self.outputs, self.signed = model, model.shape.classes, signed
 
     @abstractmethod
     def cases(self, answer: Answer) -> list[Case]: ...
@@ -36,6 +47,13 @@ class Question(ABC):
     @abstractmethod
     def strength(self, outputs: Tensor) -> Tensor:
         """(rows, calls): what should fall when the evidence for a call is masked."""
+
+    @abstractmethod
+    def score(self, outputs: Tensor, cases: Sequence[Case]) -> Tensor:
+        """From a row of outputs for each case: what its measures' contributions add up to."""
+
+    @abstractmethod
+    def terms(self, case: Case) -> Terms: ...
 
     @abstractmethod
     def examples(self, cases: Sequence[Case], subject: int, count: int) -> list[Case]: ...
@@ -90,8 +108,8 @@ class Classes(Question):
 
     kind = "class"
 
-    def __init__(self, model: TrainedModel) -> None:
-        super().__init__(model)
+    def __init__(self, model: TrainedModel, signed: bool) -> None:
+        super().__init__(model, signed)
         self.calls = self.subjects = self.outputs
 
     def cases(self, answer: Answer) -> list[Case]:
@@ -101,6 +119,16 @@ class Classes(Question):
 
     def strength(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(1)
+
+    def score(self, outputs: Tensor, cases: Sequence[Case]) -> Tensor:
+        """Against one rival, since the log-odds against all of them are no sum even in a linear head."""
+        return _picked(outputs, [case.called for case in cases]) - _picked(
+            outputs, [*map(self._rival, cases)]
+        )
+
+    def terms(self, case: Case) -> Terms:
+        called, rival = self.calls[case.called], self.calls[self._rival(case)]
+        return Terms(f"Log-odds of {called} rather than {rival}", f"for {called}", f"for {rival}")
 
     def examples(self, cases: Sequence[Case], subject: int, count: int) -> list[Case]:
         return balanced((c for c in cases if (c.called if c.truth is None else c.truth) == subject), count)
@@ -120,14 +148,19 @@ class Classes(Question):
     def as_classes(self, network: nn.Module, called: Tensor) -> list[tuple[nn.Module, Tensor, Tensor]]:
         return [(network, torch.arange(len(called)), called)]
 
+    @staticmethod
+    def _rival(case: Case) -> int:
+        first, second = case.answer.outputs.topk(2).indices.tolist()
+        return int(second if first == case.called else first)
+
 
 class Labels(Question):
     """Each label is called where it passes its threshold. The calls are the labels, then their absence."""
 
     kind = "labels"
 
-    def __init__(self, model: TrainedModel) -> None:
-        super().__init__(model)
+    def __init__(self, model: TrainedModel, signed: bool) -> None:
+        super().__init__(model, signed)
         self.subjects, self.calls = self.outputs, [*self.outputs, *(f"no {name}" for name in self.outputs)]
 
     def cases(self, answer: Answer) -> list[Case]:
@@ -141,6 +174,13 @@ class Labels(Question):
 
     def strength(self, outputs: Tensor) -> Tensor:
         return torch.cat([outputs, -outputs], 1).sigmoid()
+
+    def score(self, outputs: Tensor, cases: Sequence[Case]) -> Tensor:
+        return _picked(outputs, [case.called % len(self.outputs) for case in cases])
+
+    def terms(self, case: Case) -> Terms:
+        label = self.outputs[case.called % len(self.outputs)]
+        return Terms(f"Log-odds of {label}", f"for {label}", f"against {label}")
 
     def examples(self, cases: Sequence[Case], subject: int, count: int) -> list[Case]:
         """Where a label is neither called nor true, the answer that came nearest to it."""
@@ -156,8 +196,9 @@ class Labels(Question):
     def title(self, case: Case) -> str:
         label, absent = case.called % len(self.outputs), case.called >= len(self.outputs)
         threshold = torch.tensor(self.model.thresholds[label]).sigmoid()
+        uncalled = "not called" if self.signed else "not called, with the evidence against it"
         call = (
-            f"{self.outputs[label]} {'not called, with the evidence against it' if absent else 'called'}: "
+            f"{self.outputs[label]} {uncalled if absent else 'called'}: "
             f"{self.value(case.answer.outputs, label)}, threshold {threshold:.3f}"
         )
         if case.answer.target is None:
@@ -188,30 +229,38 @@ class Labels(Question):
 
 
 class Numbers(Question):
-    """Each number is explained twice: by what raises it, and by what lowers it."""
+    """With heat, each number is explained twice: by what raises it, and by what lowers it."""
 
     kind = "number"
 
-    def __init__(self, model: TrainedModel) -> None:
-        super().__init__(model)
-        sides = ("higher", "lower")
-        self.calls = self.subjects = [f"{side} {name}" for side in sides for name in self.outputs]
+    def __init__(self, model: TrainedModel, signed: bool) -> None:
+        super().__init__(model, signed)
+        sides = ("",) if signed else ("higher ", "lower ")
+        self.calls = self.subjects = [side + name for side in sides for name in self.outputs]
 
     def cases(self, answer: Answer) -> list[Case]:
         nearest = (answer.by_example - answer.outputs).abs().argmin(0).tolist()
-        return [Case(answer, example, call, None) for call, example in enumerate(2 * nearest)]
+        return [Case(answer, nearest[call % len(nearest)], call, None) for call in range(len(self.calls))]
 
     def strength(self, outputs: Tensor) -> Tensor:
         values = self.model.config.task.values(outputs)
         return torch.cat([values, -values], 1)
+
+    def score(self, outputs: Tensor, cases: Sequence[Case]) -> Tensor:
+        return _picked(self.strength(outputs), [case.called for case in cases])
+
+    def terms(self, case: Case) -> Terms:
+        name = self.outputs[case.called]
+        return Terms(f"Predicted {name}", f"raises {name}", f"lowers {name}")
 
     def examples(self, cases: Sequence[Case], subject: int, count: int) -> list[Case]:
         return balanced((case for case in cases if case.called == subject), count)
 
     def title(self, case: Case) -> str:
         side, output = divmod(case.called, len(self.outputs))
-        title = f"What {('raises', 'lowers')[side]} {self.outputs[output]}: "
-        title += f"predicted {self.value(case.answer.outputs, output)}"
+        name, value = self.outputs[output], self.value(case.answer.outputs, output)
+        heat = f"What {('raises', 'lowers')[side]} {name}: predicted {value}"
+        title = f"Predicted {name} {value}" if self.signed else heat
         true = self._true(case.answer)
         return title if true is None else f"{title}, true {self.value(true, output)}"
 
@@ -228,7 +277,11 @@ class Numbers(Question):
         return torch.from_numpy(outputs[0]) if np.allclose(loss, 0) else None
 
 
-def question_of(model: TrainedModel) -> Question:
+def _picked(outputs: Tensor, columns: Sequence[int]) -> Tensor:
+    return outputs.gather(1, torch.tensor(columns)[:, None])[:, 0]
+
+
+def question_of(model: TrainedModel, signed: bool = False) -> Question:
     """The outputs of a task with targets of its own kind are taken as numbers."""
     kinds: dict[str, type[Question]] = {Classes.kind: Classes, Labels.kind: Labels}
-    return kinds.get(model.config.task.targets, Numbers)(model)
+    return kinds.get(model.config.task.targets, Numbers)(model, signed)

@@ -1,7 +1,7 @@
 """What one picture shows of a case: its trace, the heat on it, and the words above it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from ecgfed_plugins.commands.explain.batch import Batch
 from ecgfed_plugins.commands.explain.cases import Case
 from ecgfed_plugins.commands.explain.constants import Constants
 from ecgfed_plugins.commands.explain.questions import Classes, Question
+from ecgfed_plugins.commands.explain.reasons import Breakdown
 from ecgfed_plugins.shared.fields import fields_of
 
 LONGEST_NAME = 24
@@ -24,7 +25,8 @@ class Strip:
     """Both arrays are (leads, samples), and `signal` is NaN where nothing was recorded.
 
     `own_shares` is whether the leads' shares of the weight are the patient's. A stretch of a record begins at
-    `start` seconds, and has `joins` at the samples where another example begins.
+    `start` seconds, and has `joins` at the samples where another example begins. A strip with a
+    `breakdown` has that in place of heat.
     """
 
     signal: Floats
@@ -34,14 +36,17 @@ class Strip:
     own_shares: bool = True
     start: float = 0.0
     joins: Sequence[int] = ()
+    breakdown: Breakdown | None = None
 
 
 @dataclass(frozen=True)
 class StripMaker:
+    """Without an explainer, a strip is the case's own example with no heat."""
+
     question: Question
-    explainer: Explainer
-    constants: Constants
-    own_shares: bool
+    explainer: Explainer | None = None
+    constants: Constants = field(default_factory=Constants)
+    own_shares: bool = False
 
     def of(self, case: Case) -> Strip:
         return self._beat(case) if reads_beats(self.question.model.shape) else self._stretch(case)
@@ -80,7 +85,8 @@ class StripMaker:
             sums = np.concatenate([[0], weights.sum(0, np.float64).cumsum()])
             first = int((held := sums[page:] - sums[:-page]).argmax())
             share = f", {held[first] / sums[-1]:.0%} of it" if sums[-1] else ""
-            lines.append(f"Shown are the {PAGE_SECONDS} s of this {shape.example} with most weight{share}.")
+            part = f"{PAGE_SECONDS} s of this {shape.example}"
+            lines.append(f"Shown are the {f'{part} with most weight{share}' if share else f'first {part}'}.")
             signal, weights = signal[:, first : first + page], weights[:, first : first + page]
             start += first / shape.rate
         lines += [f"{'. '.join(answer.notes)}."] if answer.notes else []
@@ -90,7 +96,7 @@ class StripMaker:
     def _neighbours(self, case: Case) -> list[int]:
         shape, starts = self.question.model.shape, case.answer.seconds
         room = PAGE_SECONDS - shape.samples / shape.rate
-        if room <= 0:
+        if room <= 0 or self.explainer is None:
             return [case.example]
         first = starts[starts >= min(starts[case.example] - room / 2, starts.max() - room)].min()
         return [int(row) for row in np.flatnonzero((starts >= first) & (starts <= first + room))]
@@ -109,6 +115,8 @@ class StripMaker:
         return [f"{line} Shown is number {case.example + 1}, which alone gives {alone}."]
 
     def _heat(self, batch: Batch) -> Floats:
+        if self.explainer is None:
+            return np.zeros(batch.inputs[0].shape, np.float32)
         return batch.on_signal(self.constants.heat(batch.weights(self.explainer)))
 
     def _fields(self, case: Case) -> list[str]:

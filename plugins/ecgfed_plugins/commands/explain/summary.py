@@ -17,6 +17,31 @@ def subject(figures: Mapping[str, Any]) -> str:
 
 
 def summary(figures: Mapping[str, Any]) -> str:
+    return _of_measures(figures) if "measures" in figures else _of_heat(figures)
+
+
+def _of_measures(figures: Mapping[str, Any]) -> str:
+    called, number = figures["called"], figures["explained"] == "number"
+    calls_of: dict[str, list[str]] = {}
+    for name, group in called.items():
+        for leading in group["important"][:1]:
+            calls_of.setdefault(leading["title"], []).append(name)
+    listed = "; ".join(f"{title} for {', '.join(names)}" for title, names in calls_of.items())
+    sentences = [f"What matters most: {listed}."] if listed else []
+    effect, form = ("takes {} back", "z.3g") if number else ("lowers the call's probability", "z.2f")
+    for name, group in called.items() if number else [("", figures["all"])]:
+        drop = group["drop"]
+        sentences.append(
+            f"Over {group['cases']} case(s), setting the named measures to usual {effect.format(name)} by "
+            f"{drop['top']:{form}}, against {drop['random']:{form}} for random measures and "
+            f"{drop['unusual']:{form}} for the most unusual."
+        )
+    if failed := [name for name, group in called.items() if not group["passes"]]:
+        sentences.append(f"For {', '.join(failed)}, that does not show them to be the reason.")
+    return " ".join(sentences)
+
+
+def _of_heat(figures: Mapping[str, Any]) -> str:
     whole, alike, sentences = figures["all"], figures["randomised_correlation"], _masking(figures)
     if not whole["passes"]:
         sentences.append("That does not show the heat to be the reason for the calls.")

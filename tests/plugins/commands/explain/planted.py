@@ -39,7 +39,7 @@ def planted(task, shape, weights, bias, thresholds=0.0, fields=()):
 def answered(question, signals, *fields, target=None, starts=(0,), **more):
     """For one record, of these examples."""
     model, inputs = question.model, [signals, *fields]
-    outputs = model.network(*inputs)
+    outputs = model.network(*inputs) + torch.from_numpy(model.offset)
     pooled = torch.tensor(model.config.task.pool(outputs.numpy(), np.zeros(len(outputs), int))[0])
     target = None if target is None else np.array(target)
     return Answer("r", [], pooled, target, np.array(starts, float), inputs, outputs, **more)

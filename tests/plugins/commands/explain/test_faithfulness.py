@@ -8,8 +8,8 @@ import torch
 from ecgfed_core import EcgfedError
 from ecgfed_core.contracts import Explainer, Shape
 from ecgfed_plugins.commands.explain.batch import Batch
+from ecgfed_plugins.commands.explain.faithfulness import measure
 from ecgfed_plugins.commands.explain.masks import scattered, top_steps
-from ecgfed_plugins.commands.explain.measures import measure
 from ecgfed_plugins.explainer.integrated_gradients import IntegratedGradients
 from ecgfed_plugins.model.compact import Compact
 from ecgfed_plugins.task.multilabel import Multilabel

@@ -44,9 +44,14 @@ def tells_leads_apart(weights: Floats) -> bool:
     return not np.allclose(weights, weights[..., :1, :], atol=0)
 
 
-def passes(drop: Mapping[str, float], margin: float) -> bool:
+def passes(drop: Mapping[str, float], margin: float, rival: str = "tallest") -> bool:
+    """`rival` names the choice that takes no trained model."""
     lead = drop["top"] - drop["random"]
-    return lead > 0 and lead >= margin and drop["tallest"] - drop["top"] <= margin
+    return lead > 0 and lead >= margin and drop[rival] - drop["top"] <= margin
+
+
+def margin_for(question: Question, whole_drops: Floats) -> float:
+    return CLEAR_MARGIN * (float(np.abs(whole_drops).mean()) if isinstance(question, Numbers) else 1)
 
 
 def find_constants(question: Question, explainer: Explainer, cases: Sequence[Case]) -> Constants:
@@ -79,8 +84,7 @@ def measure(question: Question, explainer: Explainer, cases: Sequence[Case]) -> 
             columns["lead_weights"] = dict(zip(shape.leads, batch.on_signal(weights).sum(2).T, strict=True))
     if fields := fields_of(config):
         columns["field_changes"] = {name: _field_change(batch, before, name, rng) for name in fields}
-    numbers = isinstance(question, Numbers)
-    margin = CLEAR_MARGIN * (float(np.abs(drops["whole"]).mean()) if numbers else 1)
+    numbers, margin = isinstance(question, Numbers), margin_for(question, drops["whole"])
 
     def means(rows: Mask) -> dict[str, Any]:
         groups: dict[str, Any] = {
