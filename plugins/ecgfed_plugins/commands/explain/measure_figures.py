@@ -20,14 +20,20 @@ MOST_IMPORTANT = 6
 def measure_figures(contributions: Contributions, measured: int) -> dict[str, Any]:
     """Means are over the first `measured` cases. The others were chosen to be shown, and would bias them."""
     question, cases = contributions.question, contributions.cases
-    before, drops = _resets(contributions)
+    evidence = _evidence(contributions)
+    named = np.zeros(evidence.shape, bool)
+    for row, own in zip(named, evidence, strict=True):
+        row[strongest(own)] = True
+    before, drops = _resets(contributions, named)
     numbers, margin = isinstance(question, Numbers), margin_for(question, drops["whole"][:measured])
 
     def means(rows: Integers) -> dict[str, Any]:
         drop = {name: float(each[rows].mean()) for name, each in drops.items()}
+        in_all = evidence[rows].clip(0).sum()
         return {
             "cases": len(rows),
             "probability": None if numbers else float(before[rows].mean()),
+            "named_share": float((evidence * named)[rows].sum() / in_all) if in_all else None,
             "top_beats_random": float((drops["top"] > drops["random"])[rows].mean()),
             "passes": passes(drop, margin, "unusual"),
             "drop": drop,
@@ -49,19 +55,25 @@ def measure_figures(contributions: Contributions, measured: int) -> dict[str, An
     }
 
 
-def _resets(contributions: Contributions) -> tuple[Floats, dict[str, Floats]]:
+def _evidence(contributions: Contributions) -> Floats:
+    """The contributions, with the sign that is for each call."""
+    question, amounts = contributions.question, contributions.amounts
+    if isinstance(question, Numbers):  # A number is "called" to the side of the baseline on which it lies.
+        return np.asarray(amounts * np.sign(amounts.sum(1, keepdims=True)), np.float32)
+    # The score is that of a label, and the call may be its absence.
+    present = np.array([[case.called < len(question.outputs)] for case in contributions.cases])
+    return np.where(present, amounts, -amounts)
+
+
+def _resets(contributions: Contributions, top: Mask) -> tuple[Floats, dict[str, Floats]]:
     """The strength of each call, and how far that falls with some measures set to usual."""
-    question, features, owners = (
-        contributions.question,
-        contributions.features,
+    question, features = contributions.question, contributions.features
+    called, owners = (
+        torch.tensor([case.called for case in contributions.cases]),
         contributions.measure_of_feature,
     )
-    called, amounts = torch.tensor([case.called for case in contributions.cases]), contributions.amounts
+    signs = np.sign(contributions.amounts.sum(1)) if isinstance(question, Numbers) else 1
     rng = stream(question.model.config.seed, "controls")
-    if isinstance(question, Numbers):  # A number is "called" to the side of the baseline on which it lies.
-        towards = signs = np.sign(amounts.sum(1))
-    else:  # The score is that of a label, and the call may be its absence.
-        towards, signs = np.where(called < len(question.outputs), 1, -1), np.ones(len(called))
 
     def strength(reset: Mask) -> Floats:
         outputs = outputs_from(question, features.masked_fill(torch.from_numpy(reset)[:, owners], 0))
@@ -72,9 +84,6 @@ def _resets(contributions: Contributions) -> tuple[Floats, dict[str, Floats]]:
     def as_many(ranking: Any) -> Mask:
         return np.asarray(np.argsort(-ranking, 1, kind="stable").argsort(1) < top.sum(1, keepdims=True))
 
-    top = np.zeros(amounts.shape, bool)
-    for row, own in zip(top, amounts * towards[:, None], strict=True):
-        row[strongest(own)] = True
     before, unusual = strength(np.zeros_like(top)), torch.zeros(top.shape).index_add(1, owners, features**2)
     return before, {
         "top": before - strength(top),

@@ -39,7 +39,7 @@ def by_measure(
     parts = {case: breakdown(contributions, row) for row, case in enumerate(cases)}
     further = {
         name: [
-            (f"{case.answer.record}: {question.title(case)}", parts[case])
+            (f"{_place(case)}: {question.title(case)}", parts[case])
             for case in measured
             if case.called == call and case not in shown
         ]
@@ -55,4 +55,11 @@ def by_measure(
         lambda case: replace(maker.of(case), breakdown=parts[case]),
         "measures.html",
         facts,
+    )
+
+
+def _place(case: Case) -> str:
+    starts = case.answer.seconds
+    return (
+        f"{case.answer.record}, from {starts[case.example]:.0f} s" if len(starts) > 1 else case.answer.record
     )

@@ -50,7 +50,7 @@ def render(
         "amount": lambda amount, sign="": f"{amount:{sign}z.{places}f}",
         "reading": reading_of,
         "usual": usual_of,
-        "share": "{:.0%}".format,
+        "share": lambda share: "none" if share is None else f"{share:.0%}",
         "figure": "{:z.2f}".format,
         "change": ("{:z.3g}" if figures["explained"] == "number" else "{:z.2f}").format,
         "base64": lambda png: b64encode(png).decode(),

@@ -30,9 +30,11 @@ def _of_measures(figures: Mapping[str, Any]) -> str:
     sentences = [f"What matters most: {listed}."] if listed else []
     effect, form = ("takes {} back", "z.3g") if number else ("lowers the call's probability", "z.2f")
     for name, group in called.items() if number else [("", figures["all"])]:
-        drop = group["drop"]
+        drop, share = group["drop"], group["named_share"]
+        held = "none" if share is None else f"{share:.0%}"
         sentences.append(
-            f"Over {group['cases']} case(s), setting the named measures to usual {effect.format(name)} by "
+            f"Over {group['cases']} case(s), the named measures hold {held} of the evidence. "
+            f"Setting them to usual {effect.format(name)} by "
             f"{drop['top']:{form}}, against {drop['random']:{form}} for random measures and "
             f"{drop['unusual']:{form}} for the most unusual."
         )

@@ -146,6 +146,7 @@ def test_the_check_passes_for_a_clear_reason_and_fails_for_many_small_ones():
 
     diffuse = question_for(Multilabel(), ["SB"], linear([[0.0, 0, 0]], [-2.0], others=0.1))
     figures = explained(diffuse, (70, 90), waves=1.0).figures
+    assert figures["all"]["named_share"] == pytest.approx(4 / OTHERS)
     assert "For SB, that does not show" in summary(figures | {"explained": "labels"})
 
 
