@@ -94,7 +94,7 @@ class Model(Plugin):
 
         A network that equals `trained_part(fixed_features(*inputs))` may have those two attributes. Sites
         then compute the features once. They must use no trained weight, and each example alone.
-        docs/privacy.md names two ways to speed up DP-SGD.
+        docs/privacy.md says which networks train under DP, and which do so fastest.
         """
 
     def recipe(self, config: RunConfig, given: Collection[str]) -> Mapping[str, Any]:

@@ -1,233 +1,179 @@
-"""The sum of clipped gradients, by the fastest route that a network allows.
+"""The fastest route to a network's clipped gradients, of those that a trial shows to be right.
 
-A unit is `group` examples in a row, and its gradient is their mean.
+The order is by rule and not by timing, so that a run repeats exactly.
 """
 
 import warnings
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import torch
-from opacus import GradSampleModule
 from torch import Tensor, nn
 
 from ecgfed_core import EcgfedError
+from ecgfed_plugins.privacy.clippers import (
+    Clipper,
+    Clipping,
+    LinearClipper,
+    LoopClipper,
+    RowClipper,
+    trained_parameters,
+)
+from ecgfed_plugins.privacy.rows import hooked_rows, mapped_rows, own_rows
+from ecgfed_plugins.privacy.suitability import problems_of
+from ecgfed_plugins.privacy.trial import Sizes, activation_bytes, made_up, on_trial, same_draws
 
-Losses = Callable[[Tensor], Tensor]
-Autocast = Callable[[], AbstractContextManager[Any]]
-# Of one example, for each of the network's inputs.
-Sizes = Sequence[Sequence[int]]
-# A GPU is bound by launches, not by its cache.
+__all__ = ["Clipper", "clipper_for"]
+
+Route = Callable[[Clipping], AbstractContextManager[Clipper]]
+
+# The bytes that one pass may take.
+MEMORY = {"cpu": 2**29, "cuda": 2**32}
+# A GPU is bound by launches, not by its cache, so it takes more than a network's `examples_at_once`.
 GPU_FACTOR = 16
+TRIAL_UNITS = 3
+
+_chosen: dict[Hashable, tuple[Route, int]] = {}
 
 
-class Clipper(ABC):
-    def __init__(self, network: nn.Module, group: int, clip: float, at_once: int) -> None:
-        self.network, self.group, self.clip = network, group, clip
-        self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        self.size = sum(parameter.numel() for parameter in self.parameters)
-        at_once *= GPU_FACTOR if self.parameters[0].is_cuda else 1
-        self.examples_at_once = max(1, at_once // group) * group
-
-    @abstractmethod
-    def add_to(self, total: Tensor, inputs: Sequence[Tensor], losses: Losses, autocast: Autocast) -> None:
-        """Add these units' clipped gradients to the flat `total`."""
-
-    def set_gradients(self, total: Tensor) -> None:
-        for parameter, part in self._parts(total).items():
-            parameter.grad = part
-
-    def _parts(self, total: Tensor) -> dict[Tensor, Tensor]:
-        parts = total.split([parameter.numel() for parameter in self.parameters])
-        return {
-            parameter: part.view_as(parameter) for parameter, part in zip(self.parameters, parts, strict=True)
-        }
-
-    def _factors(self, squares: Sequence[Tensor]) -> tuple[Tensor, bool]:
-        """The scale of each unit's summed gradient, 0 if it is not finite, and whether all are."""
-        norms = torch.stack(list(squares)).sum(0).clamp(min=0).sqrt()
-        factors = self.clip / norms.clamp(min=self.clip * self.group)
-        return factors.nan_to_num(0), bool(norms.isfinite().all())
+@contextmanager
+def clipper_for(network: nn.Module, sizes: Sizes, group: int, clip: float) -> Iterator[Clipper]:
+    key = _make_of(network), tuple(map(tuple, sizes)), group
+    if key not in _chosen:
+        if problems := problems_of(network, sizes):
+            raise EcgfedError(" ".join(problems))
+        with on_trial(network), warnings.catch_warnings(action="ignore"):
+            _chosen[key] = _choose(network, sizes, group)
+    route, room = _chosen[key]
+    with route(Clipping(network, group, clip, room)) as clipper:
+        yield clipper
 
 
-class RowClipper(Clipper):
-    """Works on each example's whole gradient, which `rows` gives for each parameter."""
-
-    def __init__(
-        self, network: nn.Module, group: int, clip: float, at_once: int, rows: Callable[..., list[Tensor]]
-    ) -> None:
-        super().__init__(network, group, clip, at_once)
-        self._rows = rows
-
-    def add_to(self, total: Tensor, inputs: Sequence[Tensor], losses: Losses, autocast: Autocast) -> None:
-        with autocast():
-            rows = [row.reshape(len(row), -1) for row in self._rows(inputs, losses)]
-        if self.group > 1:
-            rows = [row.unflatten(0, (-1, self.group)).sum(1, dtype=torch.float32) for row in rows]
-        # One parameter at a time is in fp32, which keeps the norms exact and the memory low.
-        factors, finite = self._factors([row.float().norm(dim=1).square() for row in rows])
-        for part in reversed(self._parts(total).values()):
-            row = rows.pop().float()
-            part.view(-1).addmv_((row if finite else row.nan_to_num()).T, factors)
+def _own(clipping: Clipping) -> AbstractContextManager[Clipper]:
+    return nullcontext(RowClipper(clipping, partial(own_rows, clipping.network)))
 
 
-class LinearClipper(Clipper):
-    """For networks whose weights are all in `nn.Linear` layers, with the batch first.
+def _linear(clipping: Clipping) -> AbstractContextManager[Clipper]:
+    return nullcontext(LinearClipper(clipping))
 
-    A unit's gradient there is a product of the layer's inputs and output gradients, so its norm can
-    come from their two Gram matrices, without forming it (Goodfellow, 2015; Li et al., 2022).
+
+def _mapped(clipping: Clipping) -> AbstractContextManager[Clipper]:
+    return nullcontext(RowClipper(clipping, partial(mapped_rows, clipping.network, clipping.group)))
+
+
+@contextmanager
+def _hooked(clipping: Clipping) -> Iterator[Clipper]:
+    with hooked_rows(clipping.network) as rows:
+        yield RowClipper(clipping, rows)
+
+
+def _loop(clipping: Clipping) -> AbstractContextManager[Clipper]:
+    return nullcontext(LoopClipper(clipping))
+
+
+def _choose(network: Any, sizes: Sizes, group: int) -> tuple[Route, int]:
+    """A route, and the number of examples for which it has room."""
+    parameters, layers = trained_parameters(network), list(network.modules())
+    on_gpu = parameters[0].is_cuda
+    # The backward pass and the clipping each need about as much again, for activations and for gradients.
+    activations, row = 3 * activation_bytes(network, sizes), 3 * sum(own.nbytes for own in parameters)
+    memory = MEMORY["cuda" if on_gpu else "cpu"]
+    rooms: dict[Route, int] = {}
+    if hasattr(network, "example_gradients"):
+        wanted = max(network.examples_at_once * (GPU_FACTOR if on_gpu else 1), group)
+        rooms[_own] = min(wanted, memory // (activations + row))
+    linear = {
+        own for layer in layers if isinstance(layer, nn.Linear) for own in layer.parameters(recurse=False)
+    }
+    if linear.issuperset(parameters):
+        rooms[_linear] = memory // activations
+    # On a CPU, an LSTM's fused kernel makes the loop the faster.
+    if on_gpu or not any(isinstance(layer, nn.LSTM) for layer in layers):
+        rooms[_mapped] = memory // (activations + row // group)
+        rooms[_hooked] = memory // (activations + row)
+    trial = Clipping(network, min(group, 2), 1e-6, 2 * TRIAL_UNITS)
+    for route, room in rooms.items():
+        if room >= group and _is_right(route, trial, sizes):
+            return route, room
+    return _loop, memory // activations
+
+
+def _is_right(route: Route, trial: Clipping, sizes: Sizes) -> bool:
+    """Whether it gives what the loop does. A route can go wrong in silence where a network folds leads into
+    the batch, puts time first, uses a layer's weights without calling it, or lets examples move each other.
     """
+    network = trial.network
+    inputs = made_up(network, sizes, TRIAL_UNITS * trial.group)
+    # Units of unlike norms show a route that mixes them up.
+    weights = 2.0 ** torch.arange(len(inputs[0]), device=inputs[0].device)
 
-    def __init__(self, network: nn.Module, group: int, clip: float) -> None:
-        super().__init__(network, group, clip, at_once=256)
-        self._passes: dict[nn.Linear, list[tuple[Tensor, Tensor]]] = {}
-
-    def record(self, layer: nn.Linear, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
-        self._passes.setdefault(layer, []).append((inputs[0].detach(), output))
-        return output.clone()  # The network may change it in place.
-
-    def add_to(self, total: Tensor, inputs: Sequence[Tensor], losses: Losses, autocast: Autocast) -> None:
-        with autocast():
-            logits = self.network(*inputs)
-        passes, self._passes, units = self._passes, {}, len(logits) // self.group
-        outputs = [output for calls in passes.values() for _, output in calls]
-        slopes = iter(torch.autograd.grad(losses(logits).sum(), outputs, materialize_grads=True))
-        sides = {
-            layer: (
-                _by_unit([read for read, _ in calls], units),
-                _by_unit([next(slopes) for _ in calls], units),
+    def sum_by(route: Route) -> dict[Tensor, Tensor]:
+        with route(trial) as clipper:
+            total = weights.new_zeros(clipper.size)
+            clipper.add_to(
+                total, inputs, lambda outputs: weights * (outputs - 1).square().sum(1), nullcontext
             )
-            for layer, calls in passes.items()
-        }
-        formed = {
-            layer: slope.mT @ read for layer, (read, slope) in sides.items() if _cheaper_formed(read, slope)
-        }
-        squares = []
-        for layer, (read, slope) in sides.items():
-            if layer in formed:
-                squares.append(formed[layer].flatten(1).norm(dim=1).square())
-            else:
-                squares.append((_gram(read) * _gram(slope)).sum((1, 2)))
-            if layer.bias is not None:
-                squares.append(slope.sum(1).square().sum(1))
-        factors, finite = self._factors(squares)
-        tidy = (lambda tensor: tensor) if finite else torch.nan_to_num
-        parts = self._parts(total)
-        for layer, (read, slope) in sides.items():
-            if layer in formed:
-                parts[layer.weight].view(-1).addmv_(tidy(formed[layer]).flatten(1).T, factors)
-            else:
-                parts[layer.weight].addmm_(
-                    (tidy(slope) * factors[:, None, None]).flatten(0, 1).T, tidy(read).flatten(0, 1)
-                )
-            if layer.bias is not None:
-                parts[layer.bias].addmv_(tidy(slope.sum(1)).T, factors)
+        return clipper.parts(total / trial.clip)
 
-
-def _by_unit(calls: Sequence[Tensor], units: int) -> Tensor:
-    """(units, positions, features) in fp32, over every call of a layer."""
-    parts = [call.float().reshape(units, -1, call.shape[-1]) for call in calls]
-    return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
-
-
-def _cheaper_formed(read: Tensor, slope: Tensor) -> bool:
-    positions, inputs, outputs = *read.shape[1:], slope.shape[2]
-    return inputs * outputs < positions * (inputs + outputs)
-
-
-def _gram(rows: Tensor) -> Tensor:
-    return rows.square().sum(2, keepdim=True) if rows.shape[1] == 1 else rows @ rows.mT
-
-
-@contextmanager
-def clipper_for(network: Any, sizes: Sizes, group: int, clip: float) -> Iterator[Clipper]:
-    """The network's own `example_gradients`, else the linear route, else Opacus's hooks or a loop."""
-    if any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in network.modules()):
-        raise EcgfedError("The model's BatchNorm keeps statistics of its data without noise. Use GroupNorm.")
-    with ExitStack() as undo:
-        if hasattr(network, "example_gradients"):
-            yield RowClipper(network, group, clip, network.examples_at_once, network.example_gradients)
-        elif getattr(network, "only_linear_weights", False):
-            clipper = LinearClipper(network, group, clip)
-            for layer in network.modules():
-                if isinstance(layer, nn.Linear):
-                    undo.enter_context(layer.register_forward_hook(clipper.record))
-            yield clipper
-        elif not _hooks_are_right(network, sizes):
-            yield RowClipper(network, group, clip, 16, partial(_looped_rows, network))
-        else:
-            hooked = undo.enter_context(_with_hooks(network))
-            yield RowClipper(network, group, clip, 16, partial(_hooked_rows, hooked))
-
-
-@contextmanager
-def _with_hooks(network: nn.Module) -> Iterator[Any]:
-    hooked = GradSampleModule(network, loss_reduction="sum")
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Full backward hook is firing")
-            yield hooked
-    finally:
-        hooked.to_standard_module()
-
-
-def _hooked_rows(hooked: Any, inputs: Sequence[Tensor], losses: Losses) -> list[Tensor]:
-    losses(hooked(*inputs)).sum().backward()
-    rows = [parameter.grad_sample for parameter in hooked.parameters() if parameter.requires_grad]
-    hooked.zero_grad(set_to_none=True)
-    return rows
-
-
-def _hooks_are_right(network: nn.Module, sizes: Sizes) -> bool:
-    """Tried on made-up inputs. Hooks go wrong in silence where a network folds leads into the batch, puts
-    time first, uses a layer's weights without calling it, or lets one example move another's output.
-    """
-    device, generator = next(network.parameters()).device, torch.Generator().manual_seed(0)
-    inputs, others = (
-        [(scale * torch.rand(3, *size, generator=generator)).to(device) for size in sizes] for scale in (1, 5)
-    )
-
-    def first_output(rest: Sequence[Tensor]) -> Tensor:
-        with torch.no_grad(), torch.random.fork_rng([device] if device.type == "cuda" else []):
-            output: Tensor = network(*(torch.cat([a[:1], b[1:]]) for a, b in zip(inputs, rest, strict=True)))
-        return output[0]
-
-    def losses(outputs: Tensor) -> Tensor:
-        return (outputs - 1).square().sum(1)
-
-    if not torch.allclose(first_output(inputs), first_output(others), 1e-4, 1e-6):
+        network.train()
+        if route is _mapped:
+            sum_by(route)  # Some layers defeat vmap only in training.
+        elif _mixes(network, sizes):
+            return False
+        with _without_chance(network, keep_hooks=route is _hooked):
+            found, expected = sum_by(route), sum_by(_loop)
+    except Exception:  # vmap and Opacus fail in many ways on what they do not know.
         return False
-    modes = {layer: layer.training for layer in network.modules()}
-    try:
-        looped = _looped_rows(network.eval(), inputs, losses)
-        with _with_hooks(network) as hooked:
-            for layer in modes:  # Opacus's hooks act only in training, and dropout must not.
-                layer.training = any(True for _ in layer.parameters(recurse=False))
-            rows = _hooked_rows(hooked, inputs, losses)
-    except Exception:  # Opacus fails in many ways on layers that it does not know.
-        return False
-    finally:
-        network.zero_grad(set_to_none=True)
-        for layer, mode in modes.items():
-            layer.training = mode
-    slack = 1e-2 * sum(own.square().sum() for own in looped) ** 0.5
-    return all(
-        isinstance(row, Tensor) and row.shape == own.shape and (row - own).norm() <= slack
-        for row, own in zip(rows, looped, strict=True)
+    return any(own.any() for own in expected.values()) and all(
+        (found[parameter] - own).norm() <= 0.02 * own.norm() + 1e-4 for parameter, own in expected.items()
     )
 
 
-def _looped_rows(network: nn.Module, inputs: Sequence[Tensor], losses: Losses) -> list[Tensor]:
-    """One example at a time: slow, and right for any network."""
-    parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    outputs = [network(*own) for own in zip(*(part.split(1) for part in inputs), strict=True)]
-    joined = torch.cat(outputs).detach().requires_grad_()
-    (slopes,) = torch.autograd.grad(losses(joined).sum(), joined)
-    each = [
-        torch.autograd.grad(output, parameters, slope, materialize_grads=True)
-        for output, slope in zip(outputs, slopes.split(1), strict=True)
-    ]
-    return [torch.stack(own) for own in zip(*each, strict=True)]
+def _mixes(network: nn.Module, sizes: Sizes) -> bool:
+    """Whether an example's output depends on those before or after it."""
+    inputs, outputs = made_up(network, sizes, 3), []
+    for others in (inputs, [own.square() for own in inputs], [own.sqrt() for own in inputs]):
+        batch = [torch.stack([other[0], own[1], other[2]]) for own, other in zip(inputs, others, strict=True)]
+        with torch.no_grad(), same_draws(network):
+            outputs.append(network(*batch)[1])
+    return not all(torch.allclose(own, outputs[0], 1e-4, 1e-6) for own in outputs)
+
+
+@contextmanager
+def _without_chance(network: nn.Module, keep_hooks: bool) -> Iterator[None]:
+    """No dropout, and none of a GPU's short cuts in precision."""
+    network.eval()
+    recurrent = {layer: layer.dropout for layer in network.modules() if isinstance(layer, nn.RNNBase)}
+    # Opacus's hooks act only in training, and so does cuDNN's backward pass through a recurrent layer.
+    for layer in network.modules():
+        if keep_hooks and any(own.requires_grad for own in layer.parameters(recurse=False)):
+            layer.training = not isinstance(layer, nn.modules.batchnorm._BatchNorm)
+    for layer in recurrent:
+        layer.training, layer.dropout = True, 0.0
+    try:
+        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+            yield
+    finally:
+        for layer, dropout in recurrent.items():
+            layer.dropout = dropout
+
+
+def _make_of(network: nn.Module) -> Hashable:
+    """Equal for networks built alike, as every site's is, so that one trial serves them all."""
+    layers = tuple(
+        (name, type(layer), *((key, repr(own)) for key, own in vars(layer).items() if _is_setting(key, own)))
+        for name, layer in network.named_modules(remove_duplicate=False)
+    )
+    return layers, tuple(
+        (name, own.shape, own.requires_grad, own.device) for name, own in network.named_parameters()
+    )
+
+
+def _is_setting(key: str, value: object) -> bool:
+    return key not in _BOOKKEEPING and not key.startswith("_flat_weight") and not isinstance(value, Tensor)
+
+
+_BOOKKEEPING = frozenset(vars(nn.Module()))

@@ -136,7 +136,9 @@ class Opacus(Privacy):
         return too_few(config, outlook, noise, self.promise())
 
     def network_problems(self, network: nn.Module, sizes: Sequence[Sequence[int]]) -> Iterable[str]:
-        return ()
+        from ecgfed_plugins.privacy.suitability import problems_of
+
+        return problems_of(network, sizes)
 
     def release(self, total: NDArray[np.float64], purpose: str) -> NDArray[np.float64]:
         from ecgfed_plugins.privacy.entropy import Entropy

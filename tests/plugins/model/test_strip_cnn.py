@@ -162,7 +162,7 @@ def test_dp_clips_each_records_own_gradient():
         gradient = torch.cat([own.flatten() for own in torch.autograd.grad(loss, [*network.parameters()])])
         expected += 0.1 * gradient / gradient.norm()
     total = torch.zeros_like(expected)
-    with clipper_for(network, [], 1, 0.1) as clipper:
+    with clipper_for(network, [own.shape[1:] for own in inputs], 1, 0.1) as clipper:
         clipper.add_to(total, inputs, losses, torch.enable_grad)
     torch.testing.assert_close(total, expected, atol=1e-6, rtol=1e-3)
 

@@ -18,8 +18,6 @@ RHYTHM_GAIN = 4.0
 
 
 class CompactNetwork(nn.Module):
-    only_linear_weights = True
-
     def __init__(self, shape: Shape, width: int, hidden: int, record_context: bool) -> None:
         super().__init__()
         steps = ceil(shape.samples / STRIDE / prod(MERGES))

@@ -14,8 +14,6 @@ GAIN_SPREAD = 1.25
 
 
 class ContrastNetwork(nn.Module):
-    only_linear_weights = True
-
     def __init__(self, shape: Shape, filters: int, hidden: int, noise: float) -> None:
         super().__init__()
         self.noise, self.likeness = noise, Likeness(shape)

@@ -33,7 +33,6 @@ class Table(nn.Module):
 
 
 class LeadAttentionNetwork(nn.Module):
-    only_linear_weights = True
     spread: Tensor
 
     def __init__(self, shape: Shape, width: int, dropout: float, per_beat: bool) -> None:

@@ -90,7 +90,6 @@ class ResNet(nn.Module):
         stem: tuple[int, int] = (3, 1),
     ) -> None:
         super().__init__()
-        self.only_linear_weights = group_norm
         norm = GroupNorm if group_norm else BatchNorm
         self.conv1, self.bn1 = Convolution(leads, STAGES[0][0], *stem), norm(STAGES[0][0])
         self.layer1, self.layer2, self.layer3, self.layer4 = (

@@ -19,7 +19,6 @@ RATIO_FREQUENCIES = (4.0, 8.0, 16.0)
 
 
 class SpectralNetwork(nn.Module):
-    only_linear_weights = True
     cosines: Tensor
 
     def __init__(self, shape: Shape, coefficients: int, hidden: int) -> None:

@@ -69,9 +69,12 @@ class AttentionTCN(nn.Module):
         reach = sum(layer.reach for layer in first.children() if isinstance(layer, CausalConvolution))
         return FeatureMap(logits, features, torch.arange(signal.shape[2]) - reach / 2)
 
-    def example_gradients(self, inputs: Sequence[Tensor], losses: Callable[[Tensor], Tensor]) -> list[Tensor]:
+    def example_gradients(
+        self, inputs: Sequence[Tensor], losses: Callable[[Tensor], Tensor]
+    ) -> list[Tensor | None]:
         """Each example's own gradient, (batch, *parameter.shape), in the order of `parameters()`.
 
+        Those of a frozen layer are None.
         `inputs` are the arguments of `forward`; `losses` maps the logits to one loss for each example.
         """
         (signal,) = inputs
@@ -80,6 +83,7 @@ class AttentionTCN(nn.Module):
         tape: Tape = []
         with torch.enable_grad():
             total = losses(self._logits(signal.detach().requires_grad_(), tape)).sum()
+        tape = [record for record in tape if any(own.requires_grad for own in record.layer.parameters())]
         # Examples never mix, so the total's gradient at a layer's outputs holds each example's own.
         d_outputs = torch.autograd.grad(total, [record.outputs for record in tape])
         found: dict[Tensor, Tensor] = {}
@@ -87,7 +91,7 @@ class AttentionTCN(nn.Module):
             for record, d_output in zip(tape, d_outputs, strict=True):
                 gradients = record.layer.example_gradients(record.inputs, d_output)
                 found.update(zip(record.layer.parameters(), gradients, strict=True))
-        return [found[parameter] for parameter in self.parameters()]
+        return [found.get(parameter) for parameter in self.parameters()]
 
     def _features(self, signal: Tensor, tape: Tape | None) -> Tensor:
         features = signal.permute(2, 0, 1)
