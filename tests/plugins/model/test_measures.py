@@ -32,7 +32,9 @@ def strip(starts=None, pr=0.16, qrs=0.09, qt=0.4, axis=50, t=0.3, st=0.0, p=0.15
         arch = (np.sin(np.pi * phase) * (phase > 0) * (phase < 1)).sum(1)
         return (GAINS * np.cos(ANGLES - np.radians(direction)))[:, None] * arch
 
-    leads = p * wave(-pr, 0.1, 60) + 1.2 * wave(0, qrs, axis) + t * wave(qt - 0.16, 0.16, 40)
+    leads = p * wave(-pr, 0.1, 60) + 1.2 * wave(0, min(qrs, 0.09), axis) + t * wave(qt - 0.16, 0.16, 40)
+    if qrs > 0.09:  # The right ventricle follows late.
+        leads += 0.5 * wave(0.07, qrs - 0.07, 170)
     leads[7] += st * ((clock > qrs / 2) & (clock < qt - 0.1)).sum(1)
     noise = np.random.default_rng(0).normal(0, 0.003, leads.shape)
     return torch.tensor(leads + noise, dtype=torch.float32)[None]
@@ -51,7 +53,7 @@ def read(signal, *fields, **settings):
 
 @pytest.mark.parametrize(
     ("heart_rate", "pr", "qrs", "qt"),
-    [(45, 160, 90, 460), (72, 260, 80, 380), (66, 120, 150, 440), (115, 140, 80, 310)],
+    [(45, 160, 90, 460), (72, 260, 80, 380), (66, 120, 150, 440), (115, 130, 80, 310)],
 )
 def test_it_reads_the_rate_and_the_intervals(heart_rate, pr, qrs, qt):
     found = read(strip(steady(heart_rate), pr / 1000, qrs / 1000, qt / 1000))
@@ -75,14 +77,14 @@ def test_it_reads_the_waves_in_millivolts():
     assert found["R wave in II"] == pytest.approx(1.2, abs=0.05)
     assert found["T wave in II"] == pytest.approx(-0.25 * np.cos(np.radians(20)), abs=0.03)
     assert found["P wave in II"] == pytest.approx(0.15, abs=0.03)
-    assert (found["ST level in V2"], found["ST level in V5"]) == pytest.approx((0.2, 0), abs=0.02)
+    assert (found["J point in V2"], found["J point in V5"]) == pytest.approx((0.2, 0), abs=0.02)
 
 
 def test_it_tells_a_premature_beat_from_fibrillation():
     starts = steady(60)
     starts[4:] -= 0.3
     early = read(strip(starts))
-    assert early["Prematurity of the earliest usual-shaped beat"] == pytest.approx(30, abs=2)
+    assert early["Prematurity of the earliest usual beat"] == pytest.approx(30, abs=2)
     assert early["Change in RR from beat to beat"] < 2 and early["Likeness of the P waves"] > 90
 
     intervals = np.random.default_rng(1).uniform(0.6, 1.1, 10)
@@ -90,9 +92,7 @@ def test_it_tells_a_premature_beat_from_fibrillation():
     irregular = read(strip(0.5 + np.cumsum([0, *intervals]), p=0) + waves)
     expected = 100 * np.median(abs(np.diff(intervals))) / np.median(intervals)
     assert irregular["Change in RR from beat to beat"] == pytest.approx(expected, abs=2)
-    assert np.isnan(
-        [irregular["PR interval"], irregular["Prematurity of the earliest usual-shaped beat"]]
-    ).all()
+    assert np.isnan([irregular["PR interval"], irregular["Prematurity of the earliest usual beat"]]).all()
 
 
 @pytest.mark.parametrize(("rate", "seconds"), [(500, 10), (257, 4), (100, 30)])

@@ -6,6 +6,7 @@ from math import cos, radians, sin, sqrt
 import torch
 from torch import Tensor, nn
 
+from ecgfed_plugins.model.networks.masked import mean
 from ecgfed_plugins.model.networks.measure_rhythm import Reading, ramp
 from ecgfed_plugins.model.networks.measure_waves import Delineation, between, level
 from ecgfed_plugins.model.networks.strip_beats import RATE
@@ -23,13 +24,14 @@ LIMB_LEADS = {
     "aVL": (-30, AUGMENTED),
     "aVF": (90, AUGMENTED),
 }
-# The leads in which a healthy adult's T wave is upright.
-UPRIGHT_T = ("I", "II", "V3", "V4", "V5", "V6")
+# Those that face the left ventricle, where a healthy T wave is upright, and those that face the right one.
+LEFT_LEADS, RIGHT_LEADS = ("I", "II", "V4", "V5", "V6"), ("V1", "V2")
 
 
 class BeatReader(nn.Module):
     directions: Tensor
-    upright: Tensor
+    left_leads: Tensor
+    right_leads: Tensor
 
     def __init__(self, leads: Sequence[str]) -> None:
         super().__init__()
@@ -37,7 +39,10 @@ class BeatReader(nn.Module):
         limbs = (LIMB_LEADS.get(lead, (0, 0.0)) for lead in leads)
         directions = [[gain * cos(radians(angle)), gain * sin(radians(angle))] for angle, gain in limbs]
         self.register_buffer("directions", torch.tensor(directions), persistent=False)
-        self.register_buffer("upright", torch.tensor([float(lead in UPRIGHT_T) for lead in leads]), False)
+        for name, group in (("left_leads", LEFT_LEADS), ("right_leads", RIGHT_LEADS)):
+            self.register_buffer(
+                name, torch.tensor([float(lead in group) for lead in leads]), persistent=False
+            )
 
     def forward(self, beat: Tensor, present: Tensor, rhythm: dict[str, Reading]) -> dict[str, Reading]:
         """`present` is (batch, leads), and 1 for a lead that was recorded and has a beat."""
@@ -50,30 +55,33 @@ class BeatReader(nn.Module):
         qrs = beat * between(start, end)[:, None]
         tallest, deepest = qrs.amax(2), -qrs.amin(2)
         p_wave = level(beat, p_top - 2, p_top + 2) - level(beat, p_top - 7, p_top - 5) / 2
-        # Against its own end, as filtering tilts the baseline.
-        late = beat - level(beat, t_end, t_end + 3)[..., None]
-        t_wave = level(late, t_top - 1.5, t_top + 1.5)
-        upright = present * self.upright
-        has_upright = upright.amax(1, keepdim=True)
-        t_share = t_wave / (tallest + deepest + 0.2)
+        t_wave = level(beat, t_top - 1.5, t_top + 1.5)
+        t_height = (beat * between(end + 5, t_end)[:, None]).amax(2)
+        j_point = level(beat, end - 1, end + 1)
+        st_rise = level(beat, end + 9, end + 11) - level(beat, end + 1, end + 3)
+        # After a wide QRS, changes of ST and T follow from the block and are not read.
+        narrow = ramp(MS * (end - start), 140, 115)
+        left, right = present * self.left_leads, present * self.right_leads
+        has_left, has_right = left.amax(1, keepdim=True), right.amax(1, keepdim=True)
+        # A falling ST segment matters where it starts high.
+        raised = ramp(mean(j_point, right), 0.05, 0.15)
         return {
             "pr": Reading(MS * (start - p_top + P_RISE), has_p),
             "qrs": Reading(MS * (end - start), any_lead),
             "qtc": Reading(MS * (t_end - start) / interval ** (1 / 3), timed),
             "qrs_axis": self._axis(tallest - deepest, present),
             "t_axis": self._axis(t_wave, present),
-            "lowest_t": Reading((t_wave + 9 * (1 - upright)).amin(1, keepdim=True), has_upright),
-            "t_share": Reading(
-                100 * (t_share * upright).sum(1, keepdim=True) / upright.sum(1, keepdim=True).clamp(min=1),
-                has_upright,
-            ),
+            "t_size": Reading(mean(t_wave.abs(), left), has_left * narrow),
+            "t_lowest": Reading(-_highest(-t_height, left), has_left * narrow),
+            "j_highest": Reading(_highest(j_point, right), has_right),
+            "st_fall": Reading(_highest(-st_rise, right), has_right * raised),
             "p": Reading(p_wave, present * has_p),
             "onset": Reading(level(beat, start + 1, start + 3), present),
             "r": Reading(tallest, present),
             "s": Reading(deepest, present),
             "late": Reading(level(beat, start + 7, start + 11), present),
-            "st": Reading(level(beat, end + 1, end + 3), present),
-            "st_slope": Reading(level(beat, end + 7, end + 9) - level(beat, end - 1, end + 1), present),
+            "j": Reading(j_point, present),
+            "st": Reading(st_rise, present),
             "t": Reading(t_wave, present),
         }
 
@@ -86,3 +94,7 @@ class BeatReader(nn.Module):
         known = (ll * dd - ld * ld > 0.01) & (x.square() + y.square() > 1e-8)
         angle = torch.atan2(torch.where(known, y, 1.0), torch.where(known, x, 1.0))
         return Reading(angle * (180 / torch.pi), known.to(sizes.dtype))
+
+
+def _highest(values: Tensor, among: Tensor) -> Tensor:
+    return torch.where(among > 0, values, -1e3).amax(1, keepdim=True)

@@ -29,15 +29,15 @@ def read_rhythm(peaks: Peaks, likeness: Likeness) -> dict[str, Reading]:
 
     p_match = likeness.correlation[..., 0]
     qrs_change = (likeness.residual[..., 1] / likeness.typical_energy[..., 1]).sqrt()
-    odd = ramp(qrs_change, 0.5, 0.9)
+    odd = ramp(qrs_change, 0.8, 1.2)
     p_likeness = median(p_match, peaks.found)
     irregularity = median((intervals - shifted(intervals, 1)).abs(), paired) / usual
     before = torch.where(paired > 0, shifted(intervals, 1), usual)
     after = torch.where(shifted(timed, -1) > 0, shifted(intervals, -1), usual)
-    # Breathing changes the intervals gradually, and a premature beat is early against both its neighbours.
-    early = (1 - intervals / torch.minimum(before, after)).relu() * timed
+    # Breathing changes the intervals gradually, and a premature beat is early against its neighbours.
+    early = (1 - 2 * intervals / (before + after)).relu() * timed
     # In fibrillation every beat may be early, and none is premature.
-    ordered = torch.maximum(ramp(p_likeness, 0.6, 0.8), ramp(irregularity, 0.1, 0.05))
+    ordered = torch.maximum(ramp(p_likeness, 0.5, 0.75), ramp(irregularity, 0.1, 0.05))
     return {
         "rate": Reading(60 / usual, two_beats),
         "irregularity": Reading(100 * irregularity, three_beats),

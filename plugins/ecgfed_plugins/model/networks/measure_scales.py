@@ -1,6 +1,6 @@
 """What each measure is called, what is usual, and the curves that turn its reading into features.
 
-Every number is a round clinical limit, so no statistic of patients is needed. A usual ECG has features near
+The numbers are round and fixed, so a run needs no statistic of its patients. A usual ECG has features near
 zero, which leaves all of a clipped gradient to what is unusual in it.
 """
 
@@ -8,15 +8,18 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ecgfed_core.contracts import Measure
-from ecgfed_plugins.model.networks.measure_beat import LIMB_LEADS, UPRIGHT_T
+from ecgfed_plugins.model.networks.measure_beat import LEFT_LEADS, LIMB_LEADS, RIGHT_LEADS
 
 
 class Curve(NamedTuple):
-    """A soft step of this `height`. It is half done at `limit`, and nearly done two `width`s further."""
+    """A soft step, half done at `limit` and nearly done two `width`s further.
+
+    Noise falls on every weight alike, so a feature of greater `height` is learned from fewer patients.
+    """
 
     limit: float
     width: float
-    height: float = 1.0
+    height: float
 
 
 class Scale(NamedTuple):
@@ -29,62 +32,93 @@ class Scale(NamedTuple):
     curves: Sequence[Curve]
 
 
-# Title, unit, usual range, typical value and curves.
-OF_RECORD = {
-    "rate": ("Heart rate", "bpm", (60, 100), 72, [(50, 3), (60, 2), (100, 4), (130, 10, 0.5), (75, 15, 0.5)]),
-    "irregularity": ("Change in RR from beat to beat", "%", (0, 8), 2, [(10, 2.5)]),
-    "p_likeness": ("Likeness of the P waves", "%", (80, 100), 95, [(60, 10)]),
-    "prematurity": ("Prematurity of the earliest usual-shaped beat", "%", (0, 10), 2, [(10, 3), (20, 4)]),
-    "odd_beats": ("Beats with another QRS shape", "%", (0, 5), 0, [(8, 3, 0.5)]),
-    "pause": ("Longest RR against the usual one", "%", (100, 120), 103, [(130, 10, 0.5)]),
-    "pr": ("PR interval", "ms", (120, 200), 160, [(200, 10), (220, 12), (110, 10, 0.5)]),
-    "qrs": ("QRS duration", "ms", (70, 110), 90, [(120, 8)]),
-    "qtc": ("QTc (Fridericia)", "ms", (350, 450), 410, [(460, 20, 0.5), (400, 30, 0.5)]),
-    "qrs_axis": ("QRS axis", "°", (-30, 90), 45, [(-30, 8), (0, 12), (100, 10, 0.5)]),
-    "t_axis": ("T axis", "°", (0, 80), 45, [(-15, 15, 0.3), (90, 15, 0.3)]),
-    "lowest_t": ("Lowest T wave where it should be upright", "mV", (0.1, 0.6), 0.15, [(0.05, 0.04)]),
-    "t_share": ("T wave against the QRS", "%", (10, 40), 18, [(8, 3)]),
+# Each measure of the whole record, its typical value, and its curves.
+OF_RECORD: dict[str, tuple[Measure, float, list[tuple[float, float, float]]]] = {
+    "rate": (
+        Measure("Heart rate", "bpm", (60, 100)),
+        72,
+        [(50, 2.5, 1), (60, 1.5, 0.7), (75, 15, 0.4), (100, 2.5, 1.5), (130, 10, 0.4)],
+    ),
+    "irregularity": (Measure("Change in RR from beat to beat", "%", (0, 8)), 2, [(10, 2.5, 1)]),
+    "p_likeness": (Measure("Likeness of the P waves", "%", (80, 100)), 95, [(60, 12, 1.5)]),
+    "prematurity": (Measure("Prematurity of the earliest usual beat", "%", (0, 12)), 2, [(20, 6, 2.5)]),
+    "odd_beats": (Measure("Beats with another QRS shape", "%", (0, 3)), 0, [(5, 2, 1)]),
+    "pause": (Measure("Longest RR against the usual one", "%", (100, 125)), 103, [(130, 10, 0.5)]),
+    "pr": (Measure("PR interval", "ms", (120, 200)), 160, [(110, 10, 0.5), (200, 15, 1.5), (220, 12, 1.5)]),
+    "qrs": (Measure("QRS duration", "ms", (70, 110)), 90, [(120, 12, 2)]),
+    "qtc": (Measure("QTc (Fridericia)", "ms", (350, 450)), 400, [(400, 30, 1), (470, 20, 0.5)]),
+    "qrs_axis": (
+        Measure("QRS axis", "°", (-30, 90), tuple(LIMB_LEADS)),
+        45,
+        [(-30, 6, 1), (0, 8, 0.8), (100, 10, 0.5)],
+    ),
+    "t_axis": (Measure("T axis", "°", (0, 80), tuple(LIMB_LEADS)), 45, [(-15, 15, 0.3), (90, 15, 0.3)]),
+    "t_size": (
+        Measure("Mean size of the left T waves", "mV", (0.15, 0.5), LEFT_LEADS),
+        0.2,
+        [(0.13, 0.05, 1.2)],
+    ),
+    "t_lowest": (Measure("Lowest of the left T waves", "mV", (0.1, 0.4), LEFT_LEADS), 0.15, [(0.1, 0.08, 2)]),
+    "j_highest": (Measure("Highest right J point", "mV", (-0.05, 0.2), RIGHT_LEADS), 0.05, [(0.2, 0.04, 1)]),
+    "st_fall": (
+        Measure("Fall of a raised right ST segment", "mV", (-0.2, 0.03), RIGHT_LEADS),
+        -0.03,
+        [(0.06, 0.015, 2.5)],
+    ),
 }
-# Title, and the width and height of one curve about the typical value.
+# Each measure of a lead: its title, and the width and height of one curve about its typical value.
 OF_LEAD = {
     "p": ("P wave", 0.04, 0.3),
-    "onset": ("First part of the QRS", 0.1, 0.3),
-    "r": ("R wave", 0.4, 0.4),
-    "s": ("Depth of the Q or S wave", 0.4, 0.4),
-    "late": ("Late QRS", 0.12, 0.8),
-    "st": ("ST level", 0.05, 0.4),
-    "st_slope": ("Rise of the ST segment", 0.06, 0.4),
-    "t": ("T wave", 0.15, 0.4),
+    "onset": ("First 30 ms of the QRS", 0.1, 0.25),
+    "r": ("R wave", 0.4, 0.3),
+    "s": ("Depth of the Q or S wave", 0.4, 0.3),
+    "late": ("Late QRS", 0.12, 0.4),
+    "j": ("J point", 0.05, 0.25),
+    "st": ("Rise of the ST segment", 0.06, 0.25),
+    "t": ("T wave", 0.15, 0.25),
 }
-# The usual range in millivolts, in the order of `OF_LEAD`. Its middle is taken as typical.
+# In millivolts, in the order of `OF_LEAD`. The middle of each range is taken as typical.
 USUAL = {
-    "I": [(0, 0.15), (-0.1, 0.3), (0.3, 1.3), (0, 0.3), (-0.1, 0.1), (-0.1, 0.1), (0, 0.1), (0.1, 0.4)],
-    "II": [(0, 0.2), (-0.1, 0.3), (0.3, 1.5), (0, 0.3), (-0.1, 0.1), (-0.1, 0.1), (0, 0.1), (0.1, 0.4)],
-    "aVF": [(0, 0.15), (-0.1, 0.2), (0, 1.1), (0, 0.4), (-0.1, 0.1), (-0.1, 0.1), (0, 0.1), (0, 0.3)],
-    "V1": [(-0.1, 0.1), (0, 0.2), (0, 0.4), (0.3, 1.5), (-0.2, 0.1), (-0.05, 0.1), (-0.05, 0.1), (-0.2, 0.2)],
-    "V2": [(0, 0.1), (0, 0.5), (0.1, 1.0), (0.4, 2.2), (-0.3, 0.1), (0, 0.2), (0, 0.2), (0.1, 0.9)],
-    "V3": [(0, 0.1), (0, 0.5), (0.2, 1.5), (0.2, 1.8), (-0.2, 0.1), (-0.05, 0.2), (0, 0.2), (0.1, 0.9)],
-    "V4": [(0, 0.1), (0, 0.4), (0.5, 2.3), (0, 1.2), (-0.2, 0.1), (-0.1, 0.1), (0, 0.15), (0.1, 0.7)],
-    "V5": [(0, 0.1), (-0.1, 0.3), (0.6, 2.2), (0, 0.7), (-0.1, 0.1), (-0.1, 0.1), (0, 0.1), (0.1, 0.6)],
-    "V6": [(0, 0.1), (-0.1, 0.3), (0.5, 1.7), (0, 0.3), (-0.1, 0.1), (-0.1, 0.1), (0, 0.1), (0.1, 0.4)],
+    "I": [(0, 0.15), (-0.1, 0.4), (0.2, 1.3), (0, 0.3), (-0.1, 0.1), (-0.1, 0.1), (-0.05, 0.1), (0.05, 0.4)],
+    "II": [(0, 0.2), (-0.1, 0.5), (0.2, 1.5), (0, 0.3), (-0.1, 0.1), (-0.1, 0.1), (-0.05, 0.1), (0.05, 0.4)],
+    "aVF": [(0, 0.15), (-0.1, 0.3), (0, 1.1), (0, 0.4), (-0.1, 0.1), (-0.1, 0.1), (-0.05, 0.1), (0, 0.3)],
+    "V1": [
+        (-0.1, 0.1),
+        (-0.2, 0.3),
+        (0, 0.5),
+        (0.2, 1.5),
+        (-0.2, 0.1),
+        (-0.1, 0.1),
+        (-0.05, 0.1),
+        (-0.2, 0.3),
+    ],
+    "V2": [(-0.05, 0.1), (-0.1, 0.7), (0.1, 1.1), (0.3, 2.2), (-0.3, 0.1), (-0.1, 0.2), (0, 0.2), (0, 0.9)],
+    "V3": [(0, 0.1), (0, 0.8), (0.1, 1.7), (0.1, 1.7), (-0.3, 0.1), (-0.1, 0.15), (0, 0.2), (0.1, 0.9)],
+    "V4": [(0, 0.1), (0, 0.9), (0.4, 2.4), (0, 1.1), (-0.3, 0.1), (-0.1, 0.1), (0, 0.15), (0.1, 0.8)],
+    "V5": [(0, 0.1), (-0.1, 0.8), (0.5, 2.3), (0, 0.7), (-0.2, 0.1), (-0.1, 0.1), (0, 0.1), (0.1, 0.6)],
+    "V6": [(0, 0.1), (-0.1, 0.6), (0.4, 1.9), (0, 0.4), (-0.1, 0.1), (-0.1, 0.1), (-0.05, 0.1), (0.05, 0.5)],
+}
+# The classic signs in single leads: of a sinus rhythm, and of the two bundle branch blocks.
+SIGNS = {
+    ("p", "II"): Curve(0.1, 0.04, 0.8),
+    ("r", "V1"): Curve(0.5, 0.2, 2),
+    ("late", "V1"): Curve(0, 0.12, 2.5),
+    ("late", "I"): Curve(0, 0.12, 0.8),
 }
 
 
 def scales_for(leads: Sequence[str]) -> Iterator[Scale]:
-    limbs = tuple(lead for lead in leads if lead in LIMB_LEADS)
-    upright = tuple(lead for lead in leads if lead in UPRIGHT_T)
-    axis = limbs if len(limbs) > 1 else ()
-    read_in = {"qrs_axis": axis, "t_axis": axis, "lowest_t": upright, "t_share": upright}
-    for key, (title, unit, usual, typical, curves) in OF_RECORD.items():
-        if read_in.get(key, True):
-            measure = Measure(title, unit, usual, read_in.get(key, ()))
-            yield Scale(key, 0, measure, typical, [Curve(*curve) for curve in curves])
+    """Those that these leads can show, with equal keys together."""
+    for key, (measure, typical, curves) in OF_RECORD.items():
+        own = tuple(lead for lead in measure.leads if lead in leads)
+        if not measure.leads or len(own) >= (2 if key.endswith("axis") else 1):
+            yield Scale(key, 0, measure._replace(leads=own), typical, [Curve(*curve) for curve in curves])
     for place, (key, (title, width, height)) in enumerate(OF_LEAD.items()):
         for column, lead in enumerate(leads):
             # These follow from I and II, and would add noise but no knowledge.
             if lead in ("III", "aVR", "aVL") and {"I", "II"} <= {*leads}:
                 continue
-            span = USUAL[lead][place] if lead in USUAL else None
-            middle = sum(span) / 2 if span else 0
-            measure = Measure(f"{title} in {lead}", "mV", span, (lead,))
-            yield Scale(key, column, measure, middle, [Curve(middle, width, height)])
+            usual = USUAL[lead][place] if lead in USUAL else None
+            typical = sum(usual) / 2 if usual else 0
+            curve = SIGNS.get((key, lead), Curve(typical, width, height))
+            yield Scale(key, column, Measure(f"{title} in {lead}", "mV", usual, (lead,)), typical, [curve])
