@@ -42,6 +42,7 @@ from ecgfed_plugins.filter.none import NoFilter
 from ecgfed_plugins.filter.wavelet import Wavelet
 from ecgfed_plugins.loss.adjusted_ce import AdjustedCrossEntropy
 from ecgfed_plugins.loss.asymmetric import Asymmetric
+from ecgfed_plugins.loss.balanced_ce import BalancedCrossEntropy
 from ecgfed_plugins.loss.bce import BinaryCrossEntropy
 from ecgfed_plugins.loss.ce import CrossEntropy
 from ecgfed_plugins.loss.focal import Focal
@@ -117,7 +118,7 @@ def register_models(register: Register) -> None:
 
 @hookimpl
 def register_losses(register: Register) -> None:
-    _each(register, Focal, WeightedCrossEntropy, AdjustedCrossEntropy, CrossEntropy)
+    _each(register, Focal, WeightedCrossEntropy, AdjustedCrossEntropy, BalancedCrossEntropy, CrossEntropy)
     _each(register, BinaryCrossEntropy, Asymmetric, Huber)
 
 

@@ -57,7 +57,7 @@ class BeatReader(nn.Module):
         p_wave = level(beat, p_top - 2, p_top + 2) - level(beat, p_top - 7, p_top - 5) / 2
         t_wave = level(beat, t_top - 1.5, t_top + 1.5)
         t_height = (beat * between(end + 5, t_end)[:, None]).amax(2)
-        j_point = level(beat, end - 1, end + 1)
+        j_point = level(beat, end, end + 1)
         st_rise = level(beat, end + 9, end + 11) - level(beat, end + 1, end + 3)
         # After a wide QRS, changes of ST and T follow from the block and are not read.
         narrow = ramp(MS * (end - start), 140, 115)
