@@ -30,7 +30,7 @@ def load_cohort(config: RunConfig, observer: Observer, *, trained: bool = False)
     """
     sources, shape = config.dataset.sources(observer), config.shape
     fingerprint = fingerprint_of(sources)
-    steps = (*config.dataset.members(), config.filter, config.segmenter, config.task)
+    steps = (*config.dataset.members(), config.filter, config.segmenter, config.task.fixed_to(shape))
     recipe = [
         config.model.inputs(),
         [step.table() for step in steps],

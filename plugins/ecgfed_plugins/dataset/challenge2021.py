@@ -1,6 +1,6 @@
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from itertools import islice
@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from ecgfed_core import EcgfedError, Observer, did_you_mean
+from ecgfed_core import EcgfedError, Observer, RunConfig, did_you_mean
 from ecgfed_plugins.dataset.challenge_sources import ONE_RECORD_EACH, SOURCES, codes, recorded
 from ecgfed_plugins.dataset.diagnoses import Diagnoses, IndexRow
 from ecgfed_plugins.dataset.dx_headers import ECG_ARRHYTHMIA_RECORD, DxHeaders, is_diagnosed, mostly_diagnosed
@@ -30,6 +30,8 @@ LABELS = {
 }
 # A source keeps each thousand records in a folder such as g1.
 GROUP = re.compile(r"g\d+")
+# It has 21,799 records of so many people.
+REPEATING, PEOPLE = "ptb-xl", 18_869
 SOURCE_FOLDERS = (".", "*", "training/*", "[0-9]*/training/*")
 
 
@@ -77,6 +79,24 @@ class Challenge2021(DxHeaders):
             for file in walk(folder)
             if file.suffix == ".hea" and (not self.sites or _source_of(file.parent) in self.sites)
         )
+
+    def problems(self, config: RunConfig) -> Iterable[str]:
+        promise = config.privacy.promise()
+        if promise and promise.unit == "patient" and self.one_record_per_patient and self._repeats_patients():
+            yield (
+                f"the whole of {REPEATING} has several records of some patients, and its headers do not say "
+                'whose. Set privacy.unit = "record", or leave it out of dataset.sites.'
+            )
+
+    def _repeats_patients(self) -> bool:
+        """Whether that is certain: the source would be downloaded, or has more records than people."""
+        copy = self._copy()
+        if REPEATING not in (self.sites or SOURCES):
+            return False
+        if self._is_publishers(copy):
+            return True
+        own = (folder for folder in _record_folders(copy.folder) if _source_of(folder) == REPEATING)
+        return len({header for folder in own for header in folder.glob("*.hea")}) > PEOPLE
 
     def _index(self, observer: Observer) -> Iterator[IndexRow]:
         root = self._copy().folder

@@ -21,7 +21,7 @@ from ecgfed_plugins.dataset.formats.files import (
 )
 from ecgfed_plugins.dataset.layouts.folders import may_be_an_ecg
 from ecgfed_plugins.dataset.patients import OneRecordPerPatient
-from ecgfed_plugins.dataset.physionet import CHECKSUMS
+from ecgfed_plugins.dataset.physionet import CHECKSUMS, Project
 
 DX_LINE = re.compile(r"^#\s*Dx\s*:(.*)$", re.MULTILINE)
 # The publishers of ecg-arrhythmia count as many patients as records. The challenges keep its records' names.
@@ -55,8 +55,7 @@ class DxHeaders(DiagnosisDataset):
 
     def _headers(self, observer: Observer) -> list[str]:
         copy = self._copy()
-        # A download brings the checksums first, so headers without them were put there by hand.
-        if copy.url and ((copy.folder / CHECKSUMS).exists() or not any(copy.folder.rglob("[!.]*.hea"))):
+        if self._is_publishers(copy):
             return copy.listed(".hea")
         # A signal file is found only if no header names it, and is then listed as left out.
         found = (path for path in find_recordings(copy.folder) if path.suffix in (".hea", ".dat", ".mat"))
@@ -68,6 +67,12 @@ class DxHeaders(DiagnosisDataset):
                 f"{self.name}: without {CHECKSUMS}, only the {len(headers):,} records at hand are read."
             )
         return headers
+
+    @staticmethod
+    def _is_publishers(copy: Project) -> bool:
+        """A download brings the checksums first, so headers without them were put there by hand."""
+        folder = copy.folder
+        return bool(copy.url) and ((folder / CHECKSUMS).exists() or not any(folder.rglob("[!.]*.hea")))
 
     def _entry(self, name: str, header: str, path: Path) -> IndexRow:
         if not path.is_file():

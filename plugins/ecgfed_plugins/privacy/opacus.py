@@ -85,6 +85,13 @@ class Opacus(Privacy):
             yield "An epsilon per beat does not protect a patient, who has many beats."
         elif self.unit == "record":
             yield "An epsilon per record protects a patient with several records that many times less."
+        if self.unit == "patient" and any(
+            getattr(own, "one_record_per_patient", False) for own in config.dataset.members()
+        ):
+            yield (
+                "Each record that names no patient is taken to be another person's. "
+                "Someone with several is protected that many times less."
+            )
         if self.noise == "shared":
             yield (
                 "The noise is shared. Epsilon holds if the server adds what it is sent and colludes with no "

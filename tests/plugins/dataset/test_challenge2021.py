@@ -3,6 +3,7 @@ from collections import Counter
 import pytest
 from pydantic import ValidationError
 
+from ecgfed_core import load_config
 from ecgfed_core.errors import EcgfedError, UnusableRecordError
 from ecgfed_core.observer import Observer
 from ecgfed_plugins.dataset.challenge2021 import Challenge2021
@@ -132,6 +133,17 @@ def test_only_the_shaoxing_and_ningbo_records_are_known_to_be_one_for_each_patie
         assert not Challenge2021(**where).names_patients()
         assert Challenge2021(**where, sites=["ningbo"]).names_patients()
         assert Challenge2021(**where, one_record_per_patient=True).names_patients()
+
+
+def test_no_epsilon_per_patient_is_promised_on_all_of_ptb_xl(served, monkeypatch):
+    with pytest.raises(EcgfedError, match="several records of some patients"):
+        load_config("challenge-dp1")
+    load_config("challenge-dp1", overrides={"privacy.unit": "record"})
+    load_config("challenge-dp1", overrides={"dataset.sites": ["ningbo"]})
+    assert "taken to be another person's" in str(load_config("challenge-dp1", data=served).notes())
+    monkeypatch.setattr("ecgfed_plugins.dataset.challenge2021.PEOPLE", 0)
+    with pytest.raises(EcgfedError, match="several records of some patients"):
+        load_config("challenge-dp1", data=served)
 
 
 def test_per_class_counts_at_each_site(served, write_record):
