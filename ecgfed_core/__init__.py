@@ -93,8 +93,8 @@ if TYPE_CHECKING:
     from ecgfed_core.learning.soundness import NotFiniteError, trial_inputs
     from ecgfed_core.learning.trained import TrainedModel, read_model
     from ecgfed_core.learning.training import ordinary_gradients
-    from ecgfed_core.learning.transfer import initial_network
-    from ecgfed_core.learning.weights import build_network, read_weights
+    from ecgfed_core.learning.transfer import initial_network, network_to_train
+    from ecgfed_core.learning.weights import build_network, find_moving, read_weights
     from ecgfed_core.store.finished import load_model, reopen_data
     from ecgfed_core.store.results import gather
 
@@ -174,6 +174,7 @@ __all__ = [
     "failure_of",
     "figure",
     "file_digest",
+    "find_moving",
     "flatten",
     "from_records",
     "gather",
@@ -184,6 +185,7 @@ __all__ = [
     "load_cohort",
     "load_config",
     "load_model",
+    "network_to_train",
     "notes_of",
     "ordinary_gradients",
     "outputs_of",
@@ -236,9 +238,9 @@ _ON_DEMAND = {
     "learning.scoring": "outputs_of",
     "learning.soundness": "NotFiniteError trial_inputs",
     "learning.trained": "TrainedModel read_model",
-    "learning.transfer": "initial_network",
+    "learning.transfer": "initial_network network_to_train",
     "learning.training": "ordinary_gradients",
-    "learning.weights": "build_network read_weights",
+    "learning.weights": "build_network find_moving read_weights",
     "store.finished": "load_model reopen_data",
     "store.results": "gather",
 }

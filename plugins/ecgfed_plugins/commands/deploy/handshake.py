@@ -45,7 +45,7 @@ def gather_sites(job: Job, kit: Kit, terms: Terms) -> Iterator[Fleet]:
     if record.exists():
         stored = json.loads(record.read_bytes())
         check_format(record, stored.get("format"))
-        sites = stored["sites"]
+        sites, invited = stored["sites"], stored.get("invited", len(stored["sites"]))
         if terms.sites and set(sites) - set(terms.sites):
             raise EcgfedError(
                 f"runtime.sites: this run began with {', '.join(sites)}. "
@@ -57,10 +57,11 @@ def gather_sites(job: Job, kit: Kit, terms: Terms) -> Iterator[Fleet]:
                 "Restore it, or choose another --out."
             )
     else:
-        sites = _invited(job, kit, terms)
+        invited = len(sites := _invited(job, kit, terms))
         # A site is charged when it first answers, so whatever can fail here must fail before that.
         initial_network(job.config, job.config.shape)
-    quorum, superlink = _quorum(job, terms, len(sites)), SuperLink(kit, sites, job.folder.run_id)
+    quorum = max(terms.quorum or len(sites) // 2 + 1, _fewest(job, invited))
+    superlink = SuperLink(kit, sites, job.folder.run_id)
     with kit.in_use(), superlink.listening(terms.listen, note):
         note(f"Listening at {kit.roster.server.address} for {', '.join(sites)}; the quorum is {quorum}.")
         note(f"The federation's fingerprint is {kit.roster.fingerprint}.")
@@ -72,7 +73,7 @@ def gather_sites(job: Job, kit: Kit, terms: Terms) -> Iterator[Fleet]:
         )
         if not record.exists():
             fleet = _admit(job, fleet, link)
-            write_json(record, {"format": FORMAT, "sites": list(fleet.nodes)})
+            write_json(record, {"format": FORMAT, "sites": list(fleet.nodes), "invited": invited})
         yield replace(fleet, away=partial(_away, grid, fleet.nodes, quorum))
         farewells = dict.fromkeys(fleet.nodes, protocol.Farewell())
         exchange(replace(fleet, timeout=FAREWELL_SECONDS), link, protocol.LEAVE, 0, farewells, Consent)
@@ -89,24 +90,29 @@ def _invited(job: Job, kit: Kit, terms: Terms) -> list[str]:
         raise EcgfedError(f"{kit.folder} has no site enrolled. Add some with `ecgfed provision --sites`.")
     if terms.quorum and terms.quorum > len(sites):
         raise EcgfedError(f"runtime.quorum is {terms.quorum}, and there are {len(sites)} sites. Lower it.")
-    _check_enough(job, len(sites))
+    _check_enough(job, len(sites), len(sites))
     return sites
 
 
-def _fewest(job: Job) -> int:
+def _fewest(job: Job, invited: int) -> int:
+    """A round of fewer cannot be combined, and would spend the others' budget for nothing."""
+    if shared := job.config.privacy.shared_noise(invited):
+        return shared.fewest_sites
     return Codec.fewest_sites if job.config.rules_out(PLAINTEXT_UPDATES) else 1
 
 
-def _check_enough(job: Job, sites: int) -> None:
-    if (drawn := job.config.aggregator.how_many(sites)) < _fewest(job):
+def _check_enough(job: Job, sites: int, invited: int) -> None:
+    drawn, fewest = job.config.aggregator.how_many(sites), _fewest(job, invited)
+    if drawn < Codec.fewest_sites and drawn < fewest:
         raise EcgfedError(
-            f"A round would have {drawn} site(s), and an encrypted sum needs {_fewest(job)}. "
+            f"A round would have {drawn} site(s), and an encrypted sum needs {fewest}. "
             "Add sites, or raise aggregator.fraction."
         )
-
-
-def _quorum(job: Job, terms: Terms, sites: int) -> int:
-    return max(terms.quorum or sites // 2 + 1, _fewest(job))
+    if drawn < fewest:
+        raise EcgfedError(
+            f"A round would have {drawn} of the {invited} invited sites, and shared noise takes {fewest}. "
+            "Bring the others in, leave them out of runtime.sites, or raise privacy.dropouts."
+        )
 
 
 def _patience(quorum: int, rounds: int, message: Message) -> Patience:
@@ -134,7 +140,7 @@ def _admit(job: Job, fleet: Fleet, link: Link) -> Fleet:
     for site in fleet.nodes:
         for note in consents[site].notes if site in consents else ["it did not come in time."]:
             job.observer.note(f"{site} {'takes part' if site in consents else 'is left out'}: {note}")
-    _check_enough(job, len(consents))
+    _check_enough(job, len(consents), len(invitation.sites))
     fleet = replace(fleet, nodes={site: fleet.nodes[site] for site in consents})
     if job.config.rules_out(PLAINTEXT_UPDATES) and fleet.run_keys:
         maker, order = next(iter(consents)), protocol.KeyOrder(sites=list(consents))

@@ -18,10 +18,10 @@ from ecgfed_core import (
     Result,
     RunConfig,
     RunFolder,
-    build_network,
+    find_moving,
     from_records,
+    network_to_train,
     pack,
-    read_weights,
     to_records,
     unpack,
     write_file,
@@ -64,6 +64,8 @@ class Hospital:
             f"The federation is {', '.join(kit.roster.sites)}, with fingerprint {kit.roster.fingerprint}."
         )
         log.note(f"The policy insists on {', '.join(policy.insist_on) or 'nothing'}.")
+        if policy.shared_noise:
+            log.note("Private runs may share their noise, and so trust the other sites to add their part.")
         if policy.networks:
             log.note(f"Runs may use the approved networks {', '.join(policy.networks)}.")
         log.note(self._ledger.describe(policy.budget))
@@ -162,6 +164,9 @@ class Hospital:
     def _open(self, run_id: str, invitation: Invitation) -> SiteRun:
         """What needs no data is judged first. In a private run, only that is explained to the server."""
         asked = admit(invitation, self._policy, self._networks, self._catalog)
+        # Their number sets this site's part of any shared noise.
+        if invitation.sites.count(self._kit.party) != 1 or len(set(invitation.sites)) < len(invitation.sites):
+            raise RefusalError("the invitation must name it, and no site twice.")
         if asked.rules_out(PLAINTEXT_UPDATES):
             self._check_known(invitation.sites, self._kit.roster.sites)
         refuse_for(self._data.hardware_objections(asked))
@@ -230,9 +235,10 @@ class Hospital:
             roles,
             invitation.sites,
             policy.fewest_patients,
-            weights=len(read_weights(build_network(config.model, cohort.shape))),
+            weights=int(find_moving(network_to_train(config, cohort.shape)).sum()),
             waived=None if private else len(suitability.outside),
             notes=list(suitability.notes()),
+            note=self._log.note,
         )
         # Noise protects a few as well as many, and a refusal would give their number away.
         if not private and site_run.patients["train"] < policy.fewest_patients:
@@ -243,7 +249,9 @@ class Hospital:
         charged = self._ledger.holds(site_run.run_id)
         if self._ledger.is_settled(site_run.run_id):
             raise RefusalError("it has settled this run's budget, which ends the run. Start a new run.")
-        if charged and not site_run.has_begun:  # To begin again would be a second run for the price of one.
+        lost = self._ledger.reported(site_run.run_id) - site_run.held_out.released().keys()
+        # To begin again, or to draw a sum again, would be a second run for the price of one.
+        if lost or (charged and not site_run.has_begun):
             raise RefusalError("it has lost its state of this run. Restore it there, or start a new run.")
         ledger = self._ledger
         if not charged:
@@ -256,7 +264,8 @@ class Hospital:
             reply = site_run.answer(message)
         finally:  # Even a failure can tell something of what was computed before it.
             if site_run.has_begun:
-                self._commit(ledger.releasing(site_run.run_id, site_run.cost()))
+                reported = site_run.held_out.released()
+                self._commit(ledger.releasing(site_run.run_id, site_run.cost(), reported))
         if not charged:
             self._log.note(
                 f"Run {site_run.run_id} is in the ledger. {self._ledger.describe(self._policy.budget)}"

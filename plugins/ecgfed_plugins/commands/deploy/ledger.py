@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from ecgfed_core import Cohort, EcgfedError, Holding, RunConfig, split_independently, split_site, write_file
-from ecgfed_core.contracts import Integers, Promise
+from ecgfed_core.contracts import HeldOut, Integers, Promise
 from ecgfed_plugins.commands.deploy.policy import Budget
 
 LEDGER = "ledger.json"
@@ -39,6 +39,8 @@ class Charge(BaseModel):
     split: str
     released: Promise | None = None
     settled: bool = False
+    # The held-out sets whose noised sum has left, so that losing the sum cannot bring a second one.
+    reported: list[HeldOut] = []
 
     @property
     def refund(self) -> bool:
@@ -82,6 +84,9 @@ class Ledger(BaseModel):
 
     def is_settled(self, run: str) -> bool:
         return any(charge.run == run and charge.settled for charge in self.charges)
+
+    def reported(self, run: str) -> set[HeldOut]:
+        return {part for charge in self.charges if charge.run == run for part in charge.reported}
 
     @property
     def unsettled(self) -> list[str]:
@@ -127,11 +132,13 @@ class Ledger(BaseModel):
             return np.flatnonzero(records[cohort.records])
 
         new = rows_known_as(set())
-        draw = split_independently if config.privacy.promise() else split_site
+        draw = split_independently if (private := config.privacy.promise()) else split_site
         drawn = vars(draw(cohort, config, new, place) if len(new) else Holding(new, new, new)).copy()
         for role in ROLES[1:]:
-            # Counts before and after would differ by those few alone.
-            if self.charges and len(np.unique(cohort.patients[drawn[role]])) < fewest:
+            # Exact counts before and after would differ by a few newcomers alone. A private run must not
+            # count them, since one more would then change the others' roles.
+            few = len(np.unique(cohort.patients[drawn[role]])) < fewest
+            if any(not charge.cost for charge in self.charges) if private else self.charges and few:
                 drawn["train"], drawn[role] = np.union1d(drawn["train"], drawn[role]), new[:0]
         return Holding(*(np.union1d(drawn[role], rows_known_as({role})) for role in ROLES))
 
@@ -139,13 +146,15 @@ class Ledger(BaseModel):
         charge = Charge(run=run, at=datetime.now(UTC), cost=cost, split=_digest(roles))
         return Ledger(charges=[*self.charges, charge], roles=roles | self.roles)
 
-    def releasing(self, run: str, released: Promise | None) -> Ledger:
+    def releasing(self, run: str, released: Promise | None, reported: Collection[HeldOut] = ()) -> Ledger:
         """With what the run has now released. A site's state put back from a copy cannot lower it."""
 
         def raised(charge: Charge) -> Charge:
             known = [cost for cost in (released, charge.released) if cost]
             most = max(known, key=lambda cost: (cost.epsilon, cost.delta), default=None)
-            return charge.model_copy(update={"released": most})
+            return charge.model_copy(
+                update={"released": most, "reported": sorted({*charge.reported, *reported})}
+            )
 
         return self._with([raised(charge) if charge.run == run else charge for charge in self.charges])
 

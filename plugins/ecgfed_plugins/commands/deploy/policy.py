@@ -21,14 +21,22 @@ format = {policy.format}
 # and "tenseal" to keep this site's updates from the server.
 insist_on = {insist_on}
 
-# Counts over fewer patients than this stay here, and the site does not train on fewer.
+# Exact counts over fewer patients than this stay here, and without noise the site does not train on fewer.
 fewest_patients = {policy.fewest_patients}
 
-# The largest share of patients that may be held out. Their counts leave without noise.
+# The largest share of patients that may be held out. In a run with differential privacy, their figures
+# leave once, with noise, and within its epsilon. In any other run, exact counts leave in every round.
 most_held_out = {policy.most_held_out}
 
 # The columns of a manifest, or fields of a header, that a run may take as an input or predict.
 fields = {fields}
+
+# Whether a private run may have this site add only its part of the noise. Its patients' epsilon then
+# rests on the other sites of federation.toml, and on a server that colludes with none of them.
+shared_noise = {shared_noise}
+
+# Such a run must hold even if this many of the other sites pool what they know.
+least_colluding = {policy.least_colluding}
 
 # What a run with differential privacy must protect, and the most that all such runs may spend together.
 [budget]
@@ -88,6 +96,8 @@ class Policy(Document):
     fewest_patients: int = Field(5, ge=1)
     most_held_out: float = Field(0.4, ge=0, lt=1)
     fields: list[str] = Field([])
+    shared_noise: bool = False
+    least_colluding: int = Field(1, ge=0)
     budget: Budget = Budget()
     labels: Labels = Labels()
     networks: dict[str, str] = Field({})
@@ -130,10 +140,24 @@ class Policy(Document):
             )
         if (promise := config.privacy.promise()) and promise.unit != self.budget.unit:
             yield f'its policy protects each {self.budget.unit}. Set privacy.unit = "{self.budget.unit}".'
+        if promise and promise.trusts_other_sites:
+            yield from self._objections_to_sharing(config)
         if round(config.split.validation + config.split.test, 9) > self.most_held_out:
             yield (
                 f"its policy holds out at most {self.most_held_out:g} of its patients. "
                 "Lower split.validation or split.test."
+            )
+
+    def _objections_to_sharing(self, config: RunConfig) -> Iterator[str]:
+        if not self.shared_noise:
+            yield (
+                'its policy does not trust other sites with its noise. Set privacy.noise = "local", or ask '
+                f"the site to set `shared_noise = true`, above the first table in {POLICY}."
+            )
+        elif getattr(config.privacy, "colluding", 0) < self.least_colluding:
+            yield (
+                f"its policy wants shared noise to withstand {self.least_colluding} colluding site(s). "
+                "Raise privacy.colluding."
             )
 
 
@@ -146,6 +170,5 @@ def default_policy() -> str:
     }
     policy = Policy(allow=allow, fields=["age", "sex"])
     lines = "\n".join(f"{point} = {json.dumps(names)}" for point, names in allow.items())
-    return _TEMPLATE.format(
-        policy=policy, insist_on=json.dumps(policy.insist_on), fields=json.dumps(policy.fields), allow=lines
-    )
+    spelt = {key: json.dumps(getattr(policy, key)) for key in ("insist_on", "fields", "shared_noise")}
+    return _TEMPLATE.format(policy=policy, allow=lines, **spelt)

@@ -2,9 +2,10 @@
 
 import shutil
 import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from flwr.app import Message
@@ -12,6 +13,7 @@ from flwr.clientapp import ClientApp
 
 from ecgfed_core import (
     HOLDING,
+    NOISED,
     SITE_STATE,
     Checkpoint,
     Cohort,
@@ -35,7 +37,8 @@ from ecgfed_core import (
     write_file,
     write_summary,
 )
-from ecgfed_core.contracts import Detail, Predictions, Promise, Statistics
+from ecgfed_core.contracts import Detail, HeldOut, Predictions, Promise, Statistics
+from ecgfed_plugins.commands.deploy.held_out import HeldOutSums
 from ecgfed_plugins.commands.deploy.ledger import Role
 from ecgfed_plugins.shared.keys.kit import KEYS, Kit
 
@@ -57,10 +60,14 @@ class SiteRun:
     waived: int | None
     # How its data differs from the run, in the run's words.
     notes: list[str]
+    # For the operator alone.
+    note: Callable[[str], None]
 
     def __post_init__(self) -> None:
         self.run_id, self.home = self.folder.path.name, self.folder.sites / self.kit.party
         self.run_keys, path = self.home / KEYS, self.home / ACCOUNT
+        self.held_out = HeldOutSums(self.home, self.config, self.cohort.shape)
+        self._is_private = bool(self.config.privacy.promise())
         self._labelled = self.holding.labelled(self.cohort)
         # What the server keeps of every site, this site keeps of itself.
         self._account = (
@@ -73,9 +80,11 @@ class SiteRun:
         return (self.home / SITE_STATE).exists()
 
     def cost(self) -> Promise | None:
-        """Of what it has computed for release so far."""
+        """To the patient whom it cost most, of what it has computed for release so far."""
         privacy = self.config.privacy
-        return privacy.cost(SiteState.load(self.home / SITE_STATE).guard) if privacy.promise() else None
+        if not self._is_private or self.held_out.released():
+            return privacy.promise()
+        return privacy.cost(SiteState.load(self.home / SITE_STATE).guard)
 
     @cached_property
     def patients(self) -> dict[str, int]:
@@ -84,11 +93,15 @@ class SiteRun:
 
     @property
     def too_small(self) -> list[str]:
-        """The held-out sets that the run asks for or the site has, and that must not be reported on."""
+        """The held-out sets that the run asks for or the site has, and that must not be reported on.
+
+        Noise protects a few as well as many, and to name a set in a private run would give its size away.
+        """
         return [
             role
             for role in ("validation", "test")
-            if (self.patients[role] or getattr(self.config.split, role))
+            if not self._is_private
+            and (self.patients[role] or getattr(self.config.split, role))
             and self.patients[role] < self.fewest_patients
         ]
 
@@ -109,15 +122,20 @@ class SiteRun:
 
     @cached_property
     def _app(self) -> ClientApp:
+        config = self.config
+        if self._is_private:  # Its health would not leave, and a failure to measure it would tell something.
+            unwatched = config.suspension.model_copy(update={"enabled": False})
+            config = config.model_copy(update={"suspension": unwatched})
         site = Site(
             self.kit.party,
-            self.config,
+            config,
             self.run_id,
             self.home,
             self.kit.keys,
             self.cohort,
             self._labelled,
             run_keys=self.run_keys,
+            sites=len(self.sites),
             vet_introduction=self._vet_introduction,
             vet_report=self._vet_report,
         )
@@ -125,23 +143,40 @@ class SiteRun:
 
     def _vet_introduction(self, introduction: Introduction) -> Introduction:
         self._account.members[self.kit.party] = Member(introduction=introduction)
-        return introduction.model_copy(update={"withholds": self.too_small, "waived": self.waived})
+        held_out = "exact" if not self._is_private else "noised" if self.held_out.can_leave else "none"
+        return introduction.model_copy(
+            update={"withholds": self.too_small, "waived": self.waived, "held_out": held_out}
+        )
 
-    def _vet_report(self, instruction: Instruction, report: Report, predictions: object) -> Report:
+    def _vet_report(
+        self, instruction: Instruction, report: Report, predictions: Mapping[str, Predictions]
+    ) -> Report:
         if report.test is not None:
             self._account.tuned = instruction.tuned
-            self._write_metrics(report, report.test)
-        kept_back: dict[str, Any] = {
-            role: self._statistics_of_no_rows(instruction.detail(role))
-            for role in self.too_small
-            if getattr(report, role) is not None
+            try:
+                self._write_metrics(report, report.test)
+            except Exception as error:
+                if not self._is_private or isinstance(error, OSError):
+                    raise
+                # Whether the exact figures can be worked out depends on the patients.
+                self.note(f"This site's own figures could not be written: {error!r}. The server is not told.")
+        # Not even how many of these sets' examples went unscored may leave.
+        guarded = get_args(HeldOut) if self._is_private else self.too_small
+        changes: dict[str, Any] = {
+            part: self._in_place_of(part, instruction, predictions[part])
+            for part in guarded
+            if getattr(report, part) is not None
         }
-        kept_back["unscored"] = {
-            role: rows for role, rows in report.unscored.items() if role not in kept_back
-        }
-        if "validation" in kept_back:
-            kept_back["health"] = None
-        return report.model_copy(update=kept_back)
+        changes["unscored"] = {part: rows for part, rows in report.unscored.items() if part not in guarded}
+        if "validation" in guarded:
+            changes["health"] = None
+        return report.model_copy(update=changes)
+
+    def _in_place_of(self, part: HeldOut, instruction: Instruction, predictions: Predictions) -> Statistics:
+        """A private run's figures leave once, so they wait for the final model."""
+        if instruction.duty in ("tune", "finish") and (noised := self.held_out.release(part, predictions)):
+            return {NOISED: noised.model_dump()}
+        return self._statistics_of_no_rows(instruction.detail(part))
 
     def _statistics_of_no_rows(self, detail: Detail) -> Statistics:
         task, shape, none = self.config.task, self.cohort.shape, np.zeros(0, np.int64)

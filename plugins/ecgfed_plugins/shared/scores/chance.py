@@ -28,13 +28,18 @@ class Trial:
         return self.value - self.guess if self.perfect else self.guess - self.value
 
     @property
+    def halfway(self) -> float:
+        """Half the gain of a perfect score."""
+        return abs(self.perfect - self.guess) / 2
+
+    @property
     def is_better(self) -> bool:
         return self.gain > self.margin + 1e-9
 
     @property
     def is_no_better(self) -> bool:
         """Not merely unproven: neither the score nor its margin reaches halfway to a perfect one."""
-        return not self.is_better and max(self.gain, self.margin) < abs(self.perfect - self.guess) / 2
+        return not self.is_better and max(self.gain, self.margin) < self.halfway
 
     def verdict(self, rival: str) -> str:
         figures = f"its {self.title} is {self.value:.3f}, against {self.guess:.3f}"
@@ -59,7 +64,8 @@ def judge_classes(test: Table) -> Iterator[str]:
     if not balanced.is_better:
         yield balanced.verdict(f"chance or than {rival}" if balanced.is_no_better else "chance")
         return
-    if test["accuracy"] is not None:
+    # A model that finds rare classes well may give up accuracy for that.
+    if test["accuracy"] is not None and balanced.gain < balanced.halfway:
         # McNemar's: only the rows that one of the two gets right tell them apart.
         right = confusion.diagonal()
         differing = right.sum() + confusion[commonest].sum() - 2 * right[commonest]

@@ -1,25 +1,35 @@
-"""All that a site says in a private run, with and without one training patient."""
+"""All that a site says in a private run, with and without one patient."""
 
 import shutil
 
 import numpy as np
 import pytest
+import torch
 
 from benchmarks.parties import CLASSES
-from ecgfed_core import Catalog, EcgfedError
+from ecgfed_core import NOISED, Catalog, EcgfedError, outputs_of
 from ecgfed_core.federation.messages import Hello, Introduction, Report
 from ecgfed_plugins.commands.deploy import protocol
 from ecgfed_plugins.commands.deploy.protocol import Consent
 from ecgfed_plugins.privacy.clipping import Clipper
 from ecgfed_plugins.privacy.dp_sgd import DpSgd
+from ecgfed_plugins.privacy.opacus import Opacus
 from tests.plugins.commands.deploy.visit import DP, MULTILABEL, REGRESSION, Visit
 
 RUN = {"privacy": DP, "dataset.labels": [*CLASSES, "Brugada"], "split.validation": 0.2, "train.batch_size": 8}
 
 
 @pytest.fixture
-def visit(kits, exports, tmp_path, monkeypatch):
-    """The two accounted mechanisms give fixed answers, so that any other difference shows."""
+def sums(monkeypatch):
+    """The held-out sums as they go into their mechanism, whose answer is fixed."""
+    seen = []
+    monkeypatch.setattr(Opacus, "release", lambda own, total, purpose: seen.append(total) or 0 * total + 1)
+    return seen
+
+
+@pytest.fixture
+def visit(kits, exports, tmp_path, monkeypatch, sums):
+    """The accounted mechanisms give fixed answers, so that any other difference shows."""
     release, step = DpSgd._release_counts, Clipper.set_gradients
 
     def fixed_counts(guard):
@@ -53,9 +63,9 @@ def transcript(visit, run=RUN, waive=(), after_start=lambda: None):
     ]
 
 
-def training_patients(visit):
-    trained = {key.split()[1] for key, role in visit.ledger["roles"].items() if role == "train"}
-    return sorted(path for path in visit.data.glob("*/*") if path.name in trained)
+def patients_in(visit, role="train"):
+    held = {key.split()[1] for key, own in visit.ledger["roles"].items() if own == role}
+    return sorted(path for path in visit.data.glob("*/*") if path.name in held)
 
 
 def relabel(patient, label):
@@ -77,7 +87,7 @@ def with_v6(patient):
 
 def test_changing_adding_or_removing_a_training_patient_changes_nothing_else(visit):
     expected = transcript(visit)
-    assert isinstance(expected[2], Report) and expected[2].update and np.any(expected[3].test["confusion"])
+    assert isinstance(expected[2], Report) and expected[2].update and NOISED in expected[3].test
     changes = [
         lambda patient: relabel(patient, "Brugada"),
         lambda patient: relabel(patient, "Unheard of"),
@@ -86,16 +96,70 @@ def test_changing_adding_or_removing_a_training_patient_changes_nothing_else(vis
         lambda patient: (patient / "resting.csv").write_text("not an ECG"),
         shutil.rmtree,  # Read backwards, it adds one.
     ]
-    patients = np.random.default_rng(0).permutation(training_patients(visit))
+    patients = np.random.default_rng(0).permutation(patients_in(visit))
     for change, patient in zip(changes, patients[: len(changes)], strict=True):
         change(patient)
         assert transcript(visit) == expected
 
 
+def test_held_out_patients_change_nothing_but_their_sums_and_those_by_at_most_one(visit, sums):
+    expected = transcript(visit)
+    validation, test = (patients_in(visit, role) for role in ("validation", "test"))
+    assert len(validation) >= 2 and len(test) >= 2 and expected[1].held_out == "noised"
+    assert expected[2].health is None and not np.any(expected[2].validation["confusion"])
+    for patient in (validation.pop(), test.pop()):
+        shutil.rmtree(patient)
+    assert transcript(visit) == expected
+    assert [np.linalg.norm(sums[part] - sums[part + 2]) for part in (0, 1)] == pytest.approx([1, 1])
+    for patient in validation:  # Far under `fewest_patients`.
+        shutil.rmtree(patient)
+    relabel(test.pop(), "Brugada")
+    assert transcript(visit) == expected and not sums[4].any()
+
+
+def test_no_output_on_a_held_out_patient_shows_as_an_error_or_a_count(visit, monkeypatch):
+    visit.edit_policy("epsilon = 8.0", "epsilon = 9.0")
+
+    def said(output):
+        monkeypatch.setattr(
+            "ecgfed_core.federation.site.outputs_of",
+            lambda *arguments: outputs_of(*arguments).index_fill(0, torch.tensor(0), output),
+        )
+        visit.begin(RUN)
+        return [visit.instruct("train"), visit.instruct("finish", 2, tuned=[2e38, 0.0, 0.0])]
+
+    expected = said(0.0)
+    assert NOISED in expected[1].test
+    assert said(np.nan) == expected == said(2e38)  # The last overflows only with the server's offset.
+
+
+def test_one_more_newcomer_changes_no_other_newcomers_role(visit, exports):
+    def roles_of_newcomers():
+        ledger.write_bytes(after_one_run)
+        shutil.rmtree(visit.kits / "a" / "runs")
+        visit.restart()
+        visit.begin(RUN)
+        return {role: patients_in(visit, role) for role in ("train", "validation", "test")}
+
+    visit.begin(RUN)
+    first, after_one_run = (
+        patients_in(visit, "test"),
+        (ledger := visit.kits / "a" / "ledger.json").read_bytes(),
+    )
+    for patient in sorted((exports / "a").glob("*/*"), key=lambda path: path.name)[16:28]:
+        shutil.copytree(patient, visit.data / patient.parent.name / patient.name)
+    roles = roles_of_newcomers()
+    newcomers = sorted({*roles["test"]} - {*first})
+    visit.edit_policy("fewest_patients = 2", f"fewest_patients = {len(newcomers)}")
+    shutil.rmtree(newcomers[0])
+    roles["test"].remove(newcomers[0])
+    assert len(newcomers) > 1 and roles_of_newcomers() == roles
+
+
 @pytest.mark.parametrize(
     "task", [MULTILABEL | {"model.fields": ["age"]}, REGRESSION], ids=["labels", "number"]
 )
-def test_nor_does_a_training_patients_row_in_any_other_task(visit, task):
+def test_nor_does_a_patients_row_in_any_other_task(visit, task):
     rows = {
         patient.name: [
             f"{patient}/resting.csv",
@@ -115,8 +179,10 @@ def test_nor_does_a_training_patients_row_in_any_other_task(visit, task):
     expected = of_these_rows()
     assert expected[2].update and expected[3].test
     changes = [(2, "RBBB;SB"), (2, "Unheard of"), (3, ""), (3, "500"), (0, "absent.csv")]
-    for (column, cell), patient in zip(changes, training_patients(visit)[: len(changes)], strict=True):
+    for (column, cell), patient in zip(changes, patients_in(visit)[: len(changes)], strict=True):
         rows[patient.name][column] = cell
+    rows[patients_in(visit, "test")[0].name][2:] = "SB", "99"
+    del rows[patients_in(visit, "validation")[0].name]
     assert of_these_rows() == expected
 
 
@@ -139,7 +205,7 @@ def test_free_invitations_cannot_search_for_a_label(visit, task):
 
 def test_a_signal_with_two_labels_is_refused_at_the_start_and_later_left_out_unsaid(visit):
     expected = transcript(visit, waive="*")
-    patient = training_patients(visit)[0]
+    patient = patients_in(visit)[0]
     twin = visit.data / CLASSES[1 - CLASSES.index(patient.parent.name)] / patient.name
     assert transcript(visit, waive="*", after_start=lambda: shutil.copytree(patient, twin)) == expected
     assert "Left out (the same signal as a record with another label)" in visit.log
@@ -154,7 +220,7 @@ def test_a_signal_with_two_labels_is_refused_at_the_start_and_later_left_out_uns
 
 def test_a_class_of_the_run_and_the_fewest_patients_need_no_waiver(visit):
     transcript(visit)
-    first, second, *rest = training_patients(visit)
+    first, second, *rest = patients_in(visit)
     visit.edit_policy("fewest_patients = 2", f"fewest_patients = {len(rest) + 2}")
     expected = transcript(visit)
     relabel(first, "Brugada")
@@ -164,12 +230,12 @@ def test_a_class_of_the_run_and_the_fewest_patients_need_no_waiver(visit):
 
 def test_a_lead_that_one_patient_has_is_not_given_away(visit):
     transcript(visit)
-    patient, run = training_patients(visit)[0], RUN | {"dataset.leads": ["II", "V6"]}
+    patient, run = patients_in(visit)[0], RUN | {"dataset.leads": ["II", "V6"]}
     stopped, waived = transcript(visit, run), transcript(visit, run, ["V6"])
     assert "has stopped" in stopped[0] and "--waive V6" in visit.log and waived[2].update
     with_v6(patient)
     assert transcript(visit, run) == stopped and transcript(visit, run, ["V6"]) == waived
-    assert training_patients(visit) == [patient]
+    assert patients_in(visit) == [patient]
 
 
 def test_a_site_that_stops_says_one_thing_whatever_the_cause_and_cannot_be_probed(visit):

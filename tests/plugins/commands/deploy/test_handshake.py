@@ -5,10 +5,11 @@ import threading
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from benchmarks.parties import CLASSES, LEADS
-from ecgfed_core import Catalog, EcgfedError
+from ecgfed_core import Catalog, EcgfedError, RunFolder
 from ecgfed_core.federation.server import Server
 from ecgfed_plugins.commands.deploy import handshake, network_grid, protocol
 from ecgfed_plugins.commands.deploy.hospital import Hospital
@@ -135,3 +136,29 @@ def test_a_server_stopped_while_sending_sites_off_finishes_without_them(kits, st
         patch.setattr("ecgfed_core.api.gather", lambda *arguments: 1 / 0)
         run_server(kits / "server", RUN)
     assert all(site["test"] for site in run_server(kits / "server", RUN).metrics["sites"].values())
+
+
+def test_sites_share_their_noise_and_the_server_gets_noised_figures(kits, exports, start_sites, tmp_path):
+    for name in "abcd":
+        shutil.copytree(exports / name.replace("d", "a"), tmp_path / "data" / name)
+        policy = kits / name / "policy.toml"
+        terms = policy.read_text().replace("shared_noise = false", "shared_noise = true")
+        policy.write_text(terms.replace("epsilon = 8.0", "epsilon = 20.0"))
+    start_sites("abcd", exports=tmp_path / "data")
+    run = RUN | {"rounds": 2, "average_last": 1.0, "freeze": True}
+    settings = {
+        "privacy": {"name": "opacus", "epsilon": 20.0, "noise": "shared"},
+        "runtime.sites": list("abcd"),
+    }
+    result = run_server(kits / "server", run, overrides=settings)
+    metrics, folders = result.metrics, [next((kits / name / "runs").iterdir()) for name in "abcd"]
+    assert [row["status"] for row in history(result, "all")] == ["combined"] * 2
+    assert "the quorum is 3" in (kits / "server" / "log.txt").read_text()
+    assert [note for note in metrics["notes"] if "suspend" in note] == [
+        "A deployed private run suspends nobody, since no site's health leaves it."
+    ]
+    own = [RunFolder(folder).read_metrics() for folder in folders]
+    assert {each["traffic"]["weights"] for each in own} == {metrics["traffic"]["weights"]}
+    exact = np.sum([each["test"]["confusion"] for each in own], 0)
+    test = metrics["test"]
+    assert 0 < abs(test["accuracy"] - exact.trace() / exact.sum()) < 5 * test["noise"]["accuracy"] < 0.25

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from benchmarks.parties import CLASSES, LEADS
-from ecgfed_core import Catalog, EcgfedError
+from ecgfed_core import NOISED, Catalog, EcgfedError
 from ecgfed_core.config.runfile import RunFile
-from ecgfed_core.contracts import SERVER
+from ecgfed_core.contracts import SERVER, Task
 from ecgfed_core.federation.link import ClearCodec, Link
 from ecgfed_core.federation.messages import Change, Hello, Instruction, Introduction, Report
 from ecgfed_core.learning.weights import build_network, read_weights
@@ -20,6 +20,7 @@ from ecgfed_plugins.commands.deploy import protocol
 from ecgfed_plugins.commands.deploy.protocol import Consent, Invitation
 from ecgfed_plugins.commands.deploy.site_command import site
 from ecgfed_plugins.model.compact import Compact
+from ecgfed_plugins.task.single_label import SingleLabel
 from tests.plugins.commands.deploy.visit import DP, Visit
 
 
@@ -214,15 +215,54 @@ def spent(visit):
     return [(charge["cost"]["epsilon"], charge["cost"]["delta"]) for charge in visit.ledger["charges"]]
 
 
-def test_a_run_of_no_rounds_costs_only_its_class_counts_and_then_releases_nothing(visit):
-    visit.begin({"privacy": DP, "rounds": 0})
+def test_a_run_that_never_trained_costs_only_its_class_counts_and_then_releases_nothing(visit):
+    visit.begin({"privacy": DP})
     assert spent(visit) == [(3.0, 1e-5)]
-    assert visit.instruct("finish").spent.epsilon == pytest.approx(0.15)
-    for _ in range(2):
-        assert isinstance(visit.send(protocol.LEAVE, protocol.Farewell(), Consent), Consent)
-        assert spent(visit) == [(pytest.approx(0.15), 0)]
-        assert "has settled" in visit.instruct("train") == visit.send("query", Hello(), Introduction)
-        visit.restart()
+    assert visit.instruct("watch").spent.epsilon == pytest.approx(0.15)
+    site(visit.kits / "a", settle=True)
+    visit.restart()
+    assert spent(visit) == [(pytest.approx(0.15), 0)]
+    assert "has settled" in visit.instruct("finish") == visit.send("query", Hello(), Introduction)
+
+
+@pytest.mark.parametrize("duty", ["tune", "finish"])
+def test_held_out_figures_cost_the_whole_promise_and_are_drawn_once(visit, duty):
+    visit.begin({"privacy": DP, "rounds": 30})
+    first = visit.instruct(duty)
+    site(visit.kits / "a", settle=True)
+    assert spent(visit) == [(3.0, 1e-5)]
+    visit.restart()
+    last, again = (visit.instruct("finish", 2, tuned=[lift, 0.0]) for lift in (9.0, -9.0))
+    assert first.validation == last.validation == again.validation and NOISED in first.validation
+    assert (first.test or last.test) == last.test == again.test and NOISED in last.test
+    folder = RunFolder(visit.kits / "a" / "runs" / visit.run_id)
+    own = folder.read_metrics()
+    assert np.sum(own["test"]["confusion"]) == visit.site._site_run.patients["test"]
+    assert own["privacy"]["held_out"] == "exact" and "epsilon does not cover them" in str(own["notes"])
+    (folder.sites / "a" / "held_out.json").unlink()
+    assert "lost its state" in visit.instruct("finish", 2)
+
+
+def test_a_task_that_cannot_be_noised_sends_no_figures_and_pays_for_none(visit, monkeypatch):
+    monkeypatch.setattr(SingleLabel, "estimator", Task.estimator)
+    assert visit.begin({"privacy": DP, "rounds": 0}).held_out == "none"
+    report = visit.instruct("finish")
+    assert not np.any([report.validation["confusion"], report.test["confusion"]])
+    assert isinstance(visit.send(protocol.LEAVE, protocol.Farewell(), Consent), Consent)
+    assert spent(visit) == [(pytest.approx(0.15), 0)]
+
+
+def test_shared_noise_takes_the_operators_word_and_an_honest_list_of_sites(visit):
+    run = {"privacy": DP | {"noise": "shared"}}
+    assert "`shared_noise = true`" in visit.invite(run)
+    visit.edit_policy("shared_noise = false", "")  # As in a policy from before there was such a thing.
+    assert "`shared_noise = true`" in visit.invite(run)
+    visit.edit_policy("least_colluding = 1", "shared_noise = true\nleast_colluding = 2")
+    assert "withstand 2 colluding" in visit.invite(run)
+    run["privacy"]["colluding"] = 2
+    assert "no key with y, z" in visit.invite(run, sites="abcdyz")
+    assert "no site twice" in visit.invite(run, sites="abcdbb") == visit.invite(run, sites="bcd")
+    assert isinstance(visit.invite(run, sites="abcd"), Consent)
 
 
 def test_an_abandoned_run_is_settled_when_a_later_one_needs_its_budget(visit):

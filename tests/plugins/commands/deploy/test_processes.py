@@ -14,7 +14,8 @@ import tenseal
 import tomli_w
 
 from benchmarks.parties import CLASSES, LEADS, parties
-from ecgfed_core import EcgfedError, load_model
+from ecgfed_core import PREDICTIONS, EcgfedError, load_model
+from ecgfed_core.contracts import Predictions
 from ecgfed_core.federation.messages import Change, unpack
 from ecgfed_core.learning.weights import read_weights
 from ecgfed_core.observer import Observer
@@ -155,14 +156,17 @@ def test_four_private_encrypted_sites_finish_without_one_which_can_come_later(ki
         assert (sites["a"].start().wait(), again.wait()) == (0, 0), again.output
 
     metrics = read_json(out / "metrics.json")
-    assert sum(row["support"] for row in metrics["test"]["per_class"].values()) == sum(
-        np.sum(read_json(site_folder(kits, site) / "metrics.json")["test"]["confusion"]) for site in sites
-    )
+    normal = 0
     for site in sites:
         np.testing.assert_array_equal(read_weights(load_model(site_folder(kits, site)).network), trained)
         (charge,) = read_json(kits / site / "ledger.json")["charges"]
-        assert 0 < metrics["privacy"]["sites"][site]["epsilon"] <= charge["cost"]["epsilon"] <= 3.0
-        assert (charge["cost"]["epsilon"] == 3.0) == (site != "a")  # It missed most rounds.
+        # Site a missed most rounds, but its test patients paid in full.
+        assert 0 < metrics["privacy"]["sites"][site]["epsilon"] <= charge["cost"]["epsilon"] == 3.0
+        own = Predictions.load(site_folder(kits, site) / "sites" / site / PREDICTIONS)
+        normal += sum(np.mean(own.targets[own.patients == one] == 0) for one in set(own.patients))
+    test = metrics["test"]
+    assert metrics["privacy"]["held_out"] == "noised" and test["unit"] == "patient"
+    assert abs(test["per_class"]["N"]["support"] - normal) < 5 * test["noise"]["per_class"]["N"]["support"]
 
 
 def test_several_labels_and_an_own_network_reach_the_simulated_model(kits, exports, tmp_path, cli):
