@@ -56,7 +56,7 @@ def test_one_answer_for_everyone_is_called_out():
 
 
 def test_a_model_above_chance_that_errs_more_than_the_commonest_answer_is_told_so():
-    (note,) = notes(SingleLabel(), classes(2000, skill=1.0, shares=(0.9, 0.1)))
+    (note,) = notes(SingleLabel(), classes(2000, skill=0.7, shares=(0.9, 0.1)))
     assert note.startswith("By accuracy alone, the model is no better than always answering a")
     assert not notes(SingleLabel(), classes(2000, skill=2.0, shares=(0.98, 0.02)))
 

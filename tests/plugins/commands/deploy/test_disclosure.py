@@ -11,8 +11,8 @@ from ecgfed_core import NOISED, Catalog, EcgfedError, outputs_of
 from ecgfed_core.federation.messages import Hello, Introduction, Report
 from ecgfed_plugins.commands.deploy import protocol
 from ecgfed_plugins.commands.deploy.protocol import Consent
+from ecgfed_plugins.privacy import dp_sgd
 from ecgfed_plugins.privacy.clipping import Clipper
-from ecgfed_plugins.privacy.dp_sgd import DpSgd
 from ecgfed_plugins.privacy.opacus import Opacus
 from tests.plugins.commands.deploy.visit import DP, MULTILABEL, REGRESSION, Visit
 
@@ -30,13 +30,13 @@ def sums(monkeypatch):
 @pytest.fixture
 def visit(kits, exports, tmp_path, monkeypatch, sums):
     """The accounted mechanisms give fixed answers, so that any other difference shows."""
-    release, step = DpSgd._release_counts, Clipper.set_gradients
+    release, step = dp_sgd.with_laplace_noise, Clipper.set_gradients
 
-    def fixed_counts(guard):
-        release(guard)
-        guard.state.update(size=20, class_counts=[7.0] * len(guard.state["class_counts"]))
+    def fixed_counts(*arguments):
+        counts = release(*arguments)
+        return counts._replace(size=20, class_counts=[7.0] * len(counts.class_counts))
 
-    monkeypatch.setattr(DpSgd, "_release_counts", fixed_counts)
+    monkeypatch.setattr(dp_sgd, "with_laplace_noise", fixed_counts)
     monkeypatch.setattr(Catalog, "run_finished", lambda catalog, job: None)
     # What is not finite stays so.
     monkeypatch.setattr(Clipper, "set_gradients", lambda clipper, total: step(clipper, total * 0 + 1))
@@ -146,7 +146,7 @@ def test_one_more_newcomer_changes_no_other_newcomers_role(visit, exports):
         patients_in(visit, "test"),
         (ledger := visit.kits / "a" / "ledger.json").read_bytes(),
     )
-    for patient in sorted((exports / "a").glob("*/*"), key=lambda path: path.name)[16:28]:
+    for patient in sorted((exports / "a").glob("*/*"), key=lambda path: path.name)[16:38]:
         shutil.copytree(patient, visit.data / patient.parent.name / patient.name)
     roles = roles_of_newcomers()
     newcomers = sorted({*roles["test"]} - {*first})
