@@ -9,12 +9,12 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt \
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt \
 		--editable '.[dp,he,biosppy,pretrained,onnx,tensorboard,dev]'
 	touch $@
 
 demo: install
-	$(BIN)/ecgfed run examples/dp_eps1.toml
+	$(BIN)/ecgfed run examples/dp_eps1_patient.toml
 
 test: install
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
