@@ -55,13 +55,15 @@ def _chance_levels(metrics: Mapping[str, Any]) -> dict[str, float | None]:
     """On this run's test set, over the classes or labels that its own means cover."""
     test, targets = metrics["test"], Scoring.of(metrics).targets
     if targets == "class":
-        if counts := [row["support"] for row in test["per_class"].values() if row["support"]]:
-            return {"balanced_accuracy": 1 / len(counts), "accuracy": max(counts) / sum(counts)}
+        counts = [row["support"] for row in test["per_class"].values()]
+        # In noised scores, a class may have a count and yet no recall.
+        if scored := sum(row["recall"] is not None for row in test["per_class"].values()):
+            return {"balanced_accuracy": 1 / scored, "accuracy": max(counts) / sum(counts)}
     elif targets == "labels":
         judged = [row for row in test["per_class"].values() if row["auroc"] is not None and row["known"]]
         if shares := [row["support"] / row["known"] for row in judged]:
             return {"macro_auroc": 0.5, "macro_average_precision": fmean(shares)}
     elif targets == "number":
-        unexplained = 0 if test["r2"] is None else 1 - test["r2"]
+        unexplained = 0 if None in (test["r2"], test["rmse"]) else 1 - test["r2"]
         return {"mae": test[OF_MEAN], "rmse": test["rmse"] / sqrt(unexplained) if unexplained > 0 else None}
     return {}
