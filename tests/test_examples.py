@@ -1,11 +1,12 @@
 """Every registry run and every file in examples/ trains, cut down to a few records and one round."""
 
 import tomllib
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
-from ecgfed_core import Catalog, load_config
+from ecgfed_core import Catalog, EcgfedError, load_config
 from ecgfed_plugins.commands.sweep.sweeping import plan_sweep
 from tests.support import TINY, history, train
 
@@ -47,15 +48,28 @@ def check_trains(config, request):
     assert config.split.folds or history(result, "all")[0]["status"] == "combined"
 
 
+@contextmanager
+def refused_only_without_data(request):
+    """A run that promises an epsilon per patient is refused on the data that it would download."""
+    try:
+        yield
+    except EcgfedError:
+        request.getfixturevalue("real_data")
+        raise
+
+
 @pytest.mark.parametrize("name", RUNS)
 def test_a_registry_run_trains(name, request):
-    check_trains(load_config(name), request)
+    with refused_only_without_data(request):
+        config = load_config(name)
+    check_trains(config, request)
 
 
 @pytest.mark.parametrize("path", [path for path in EXAMPLES if path.is_file()], ids=lambda path: path.name)
 def test_an_example_is_valid_throughout_and_its_ends_train(path, request):
     is_sweep = "sweep" in tomllib.loads(path.read_text())
-    configs = list(plan_sweep(path, None, {}, Catalog()).values()) if is_sweep else [load_config(path)]
+    with refused_only_without_data(request):
+        configs = list(plan_sweep(path, None, {}, Catalog()).values()) if is_sweep else [load_config(path)]
     for config in configs[:: max(1, len(configs) - 1)]:
         check_trains(config, request)
 

@@ -135,7 +135,8 @@ def test_only_the_shaoxing_and_ningbo_records_are_known_to_be_one_for_each_patie
         assert Challenge2021(**where, one_record_per_patient=True).names_patients()
 
 
-def test_no_epsilon_per_patient_is_promised_on_all_of_ptb_xl(served, monkeypatch):
+def test_no_epsilon_per_patient_is_promised_on_all_of_ptb_xl(served, write_record, monkeypatch):
+    write_record(served / "training/ptb-xl/g1/HR1", comments=[f"# Dx: {LAD}"])
     with pytest.raises(EcgfedError, match="several records of some patients"):
         load_config("challenge-dp1")
     load_config("challenge-dp1", overrides={"privacy.unit": "record"})
