@@ -32,11 +32,12 @@ def lead_fault(lead: Floats, rate: float) -> str | None:
     low, high = known.min(), known.max()
     if high - low < FLAT_RANGE:
         return "flat"
-    if np.mean((known == low) | (known == high)) > RAILED_SHARE:
+    if _share((known == low) | (known == high)) > RAILED_SHARE:
         return "railed"
-    if np.mean(np.abs(known - np.median(known)) > LARGEST_WAVE) > SWAMPED_SHARE:
+    # The median is the slowest step, and few leads are tall enough to need it.
+    if high - low > LARGEST_WAVE and _share(np.abs(known - np.median(known)) > LARGEST_WAVE) > SWAMPED_SHARE:
         return "swamped"
-    return "mostly missing" if _missing(lead, rate).mean() >= LOST_SHARE else None
+    return "mostly missing" if _share(_missing(lead, rate)) >= LOST_SHARE else None
 
 
 def looks_like_noise(windows: Floats) -> bool:
@@ -56,11 +57,16 @@ def looks_like_noise(windows: Floats) -> bool:
     return bool(np.quantile((runs[:, :1] * runs[:, 1:]).sum(2).max(1), 0.75) < LEAST_LIKENESS)
 
 
+def _share(flags: NDArray[np.bool_]) -> float:
+    """Many times quicker than their mean, on a short record."""
+    return int(np.count_nonzero(flags)) / flags.size
+
+
 def _missing(lead: Floats, rate: float) -> NDArray[np.bool_]:
     """Samples that are not finite, or lie in a whole second of one value: an electrode was off."""
     missing, size = ~np.isfinite(lead), round(rate)
     seconds = lead[: len(lead) // size * size].reshape(-1, size)
-    missing[: seconds.size].reshape(-1, size)[seconds.min(1) == seconds.max(1)] = True
+    missing[: seconds.size].reshape(-1, size)[(seconds == seconds[:, :1]).all(1)] = True
     return missing
 
 

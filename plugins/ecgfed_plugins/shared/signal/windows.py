@@ -63,6 +63,9 @@ def _sound_leads(recording: Recording, wanted: list[str], may_lack: int) -> dict
     usable = replace(
         recording, signal=recording.signal[sound], leads=tuple(n for n in held if n not in faults)
     )
+    with suppress(UnusableRecordError):  # Most records have every lead.
+        if list(picked := pick_leads(usable, wanted)) == wanted:
+            return {lead: (lead, samples) for lead, samples in picked.items()}
     taken = {}
     for lead in wanted:
         with suppress(UnusableRecordError):
