@@ -77,6 +77,11 @@ def activation_bytes(network: nn.Module, sizes: Sizes) -> int:
 class _Allocations(TorchDispatchMode):
     bytes = 0
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """PyTorch would otherwise import its compiler, which takes seconds."""
+        return False
+
     def __torch_dispatch__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
