@@ -84,7 +84,7 @@ def test_it_tells_a_premature_beat_from_fibrillation():
     starts = steady(60)
     starts[4:] -= 0.3
     early = read(strip(starts))
-    assert early["Prematurity of the earliest usual beat"] == pytest.approx(30, abs=2)
+    assert early["Prematurity of the earliest normal QRS"] == pytest.approx(30, abs=2)
     assert early["Change in RR from beat to beat"] < 2 and early["Likeness of the P waves"] > 90
 
     intervals = np.random.default_rng(1).uniform(0.6, 1.1, 10)
@@ -92,7 +92,7 @@ def test_it_tells_a_premature_beat_from_fibrillation():
     irregular = read(strip(0.5 + np.cumsum([0, *intervals]), p=0) + waves)
     expected = 100 * np.median(abs(np.diff(intervals))) / np.median(intervals)
     assert irregular["Change in RR from beat to beat"] == pytest.approx(expected, abs=2)
-    assert np.isnan([irregular["PR interval"], irregular["Prematurity of the earliest usual beat"]]).all()
+    assert np.isnan([irregular["PR interval"], irregular["Prematurity of the earliest normal QRS"]]).all()
 
 
 @pytest.mark.parametrize(("rate", "seconds"), [(500, 10), (257, 4), (100, 30)])
