@@ -2,11 +2,15 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from sklearn.metrics import balanced_accuracy_score
 
 from ecgfed_core import EcgfedError, load_config
 from ecgfed_core.contracts import STANDARD_LEADS, Shape
 from ecgfed_core.learning.weights import build_network
 from ecgfed_core.testing import ModelSuite
+from ecgfed_plugins.dataset.synthesis import synthesise_findings
+from ecgfed_plugins.dataset.synthesis.findings import FINDINGS
+from ecgfed_plugins.filter.bandpass import Bandpass
 from ecgfed_plugins.model.measures import Measures
 
 # Where each lead points in the frontal plane, and its gain. The chest leads are stand-ins.
@@ -145,9 +149,9 @@ def test_onnxruntime_gives_the_same_outputs():
     network = network_for()
     torch.nn.init.normal_(network.trained_part.classifier.weight)
     signal = torch.cat([strip(steady(rate), axis=axis) for rate, axis in [(50, -120), (90, 150), (130, 20)]])
-    program = torch.onnx.export(network, (signal[:2],), dynamic_shapes=({0: "batch"},), verbose=False)
-    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())
     signal = torch.cat([signal, 0 * signal[:1]])
+    program = torch.onnx.export(network, (signal,), verbose=False)
+    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())
     (theirs,) = session.run(None, {"signal": signal.numpy()})
     np.testing.assert_allclose(theirs, network(signal).detach(), atol=1e-3)
 
@@ -155,3 +159,45 @@ def test_onnxruntime_gives_the_same_outputs():
 def test_it_refuses_beats():
     with pytest.raises(EcgfedError, match=r'task\.examples = "records"'):
         load_config({"model": "measures"})
+
+
+@pytest.mark.parametrize(
+    ("task", "loss"), [("multilabel", "bce"), ("regression", "huber"), ("single_label", "balanced_ce")]
+)
+def test_its_recipe_is_the_same_at_any_epsilon_and_without_privacy(task, loss):
+    dataset = {"name": "simulated", "task": "diagnosis" if task == "single_label" else "multilabel"}
+    run = {"task": {"name": task, "examples": "records"}, "dataset": dataset, "model": "measures"}
+    strict, loose, plain = (
+        load_config(run | {"privacy": privacy})
+        for privacy in ({"name": "opacus", "epsilon": 0.5}, {"name": "opacus", "epsilon": 8}, "none")
+    )
+    assert (strict.loss.name, strict.train.batch_size) == (loss, "all") and strict.aggregator.step_size
+    assert all((own.train, own.aggregator) == (strict.train, strict.aggregator) for own in (loose, plain))
+    assert plain.suspension.enabled and not strict.suspension.enabled
+
+
+def test_a_runs_own_learning_rate_is_not_overruled_by_the_step_size():
+    config = load_config({"task": "multilabel", "model": "measures", "train": {"learning_rate": 2.0}})
+    assert (config.train.learning_rate, config.aggregator.step_size) == (2.0, None)
+
+
+def test_its_readings_separate_the_simulators_diagnoses_at_their_clinical_limits():
+    rng, prevalences = np.random.default_rng(0), dict.fromkeys(FINDINGS, 0.25)
+    patients = [synthesise_findings(rng, prevalences, 10, rate=100) for _ in range(60)]
+    # Where a long PR meets a fast rate, P is hidden in the T wave before it.
+    patients = [own for own in patients if not (own.findings["IAVB"] and own.findings["STach"])]
+    network, signal = network_for(), np.stack([Bandpass().apply(own.signal, 100) for own in patients])
+    found = dict(
+        zip([own.title for own in network.measures], network.readings(torch.tensor(signal)).T, strict=True)
+    )
+    sinus = found["Likeness of the P waves"] > 60
+    called = {
+        "AF": found["Change in RR from beat to beat"] > 10,
+        "SB": found["Heart rate"] < 60,
+        "STach": (found["Heart rate"] > 100) & sinus,
+        "IAVB": found["PR interval"] > 205,
+        "RBBB": found["QRS duration"] > 120,
+        "LAD": found["QRS axis"] < -25,
+    }
+    for name, calls in called.items():
+        assert balanced_accuracy_score([own.findings[name] for own in patients], calls) > 0.8, name
