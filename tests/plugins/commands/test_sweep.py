@@ -73,3 +73,10 @@ def test_the_tradeoff_covers_each_protection():
 def test_set_reaches_only_the_cells_that_keep_its_plugin():
     runs = plan_sweep(EXAMPLES / "privacy_tradeoff.toml", None, {"privacy.epsilon": 3, "seed": 0}, Catalog())
     assert [getattr(run.privacy, "epsilon", None) for run in runs.values()] == [3, None, None, 3]
+
+
+def test_the_patients_tradeoff_changes_nothing_but_privacy_and_seed():
+    runs = plan_sweep(EXAMPLES / "privacy_tradeoff_patient.toml", None, {}, Catalog()).values()
+    assert len({str(run.table() | dict.fromkeys(["privacy", "seed", "description"])) for run in runs}) == 1
+    promises = [run.privacy.promise() for run in runs]
+    assert promises.count(None) == 3 and {own.unit for own in promises if own} == {"patient"}

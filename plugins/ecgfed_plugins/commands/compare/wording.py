@@ -119,7 +119,7 @@ def _telling(own: Mapping[str, Any], namesakes: Sequence[Mapping[str, Any]]) -> 
 
 
 def _setting(key: str, value: Any) -> str:
-    parts = key.removesuffix(".name").split(".")
+    parts = key.removesuffix(".name").removesuffix(".enabled").split(".")
     words = parts[1:] if parts[0] in _UNNAMED_TABLES and parts[1:] else parts
     return f"{' '.join(words).replace('_', ' ')} {_value(value)}"
 
