@@ -25,8 +25,6 @@ FIELD_HEIGHT = 0.3
 
 
 class Head(nn.Module):
-    only_linear_weights = True
-
     def __init__(self, features: int, outputs: int) -> None:
         super().__init__()
         self.classifier = nn.Linear(features, outputs)
@@ -40,7 +38,6 @@ class Head(nn.Module):
 
 
 class MeasuresNetwork(nn.Module):
-    only_linear_weights = True
     curves: Tensor
     measure_of_feature: Tensor
 

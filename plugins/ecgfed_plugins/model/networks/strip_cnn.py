@@ -58,8 +58,6 @@ class Encoding(NamedTuple):
 
 
 class StripNetwork(nn.Module):
-    only_linear_weights = True
-
     def __init__(
         self, shape: Shape, width: int, dropout: float, augment: bool, fields: Sequence[str]
     ) -> None:
