@@ -27,7 +27,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("words", nargs="*")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     changes = parse_overrides(word for word in options.words if "=" in word)
     for model in [word for word in options.words if "=" not in word] or PRETRAINING:
         name, own = PRETRAINING[model]

@@ -197,8 +197,11 @@ class OwnModel(Model):
             moved = (
                 own.is_floating_point() and not own.equal(before.get(name, own)) for name, own in buffers
             )
-            if isinstance(layer, torch.nn.modules.batchnorm._BatchNorm) or any(moved):
-                return type(layer).__name__
+            of_batches = isinstance(layer, torch.nn.modules.batchnorm._BatchNorm) and (
+                layer.training or layer.running_mean is None
+            )
+            if of_batches or any(moved):
+                return f"{type(layer).__name__} '{path}'"
         return None
 
     def _construct(self, shape: Shape) -> nn.Module:

@@ -36,7 +36,6 @@ from ecgfed_core.federation.site_state import SITE_STATE, SiteState
 from ecgfed_core.learning.hardware import Hardware
 from ecgfed_core.learning.scoring import outputs_of
 from ecgfed_core.learning.site_inputs import SiteInputs
-from ecgfed_core.learning.soundness import has_diverged
 from ecgfed_core.learning.trained import TrainedModel
 from ecgfed_core.learning.training import train_round
 from ecgfed_core.learning.transfer import network_to_train
@@ -148,7 +147,7 @@ class Site:
         scored["validation"] = self._score(report, "validation", network, decision, instruction)
         if instruction.wants_snapshot:
             report["snapshot"] = self._link.seal_snapshot(replica.snapshot())
-        if has_diverged(network, config.model, shape):
+        if self._inputs.has_diverged(network):
             report["diverged"] = True
         elif instruction.duty == "finish":
             TrainedModel(config, shape, network, *decision).save(self.folder / MODEL)
@@ -270,7 +269,7 @@ class Site:
         """From the local weights alone, so under DP this tells no more than the noised update would."""
         if not np.isfinite(update).all():
             return "update is not finite"
-        if has_diverged(network, self.config.model, self.cohort.shape):
+        if self._inputs.has_diverged(network):
             return "local model's outputs overflow"
         return None if codec.can_encode(update) else "update is too large to encrypt"
 

@@ -4,13 +4,15 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from torch import nn
 
 from ecgfed_core.contracts import Model, RecordExamples
 from ecgfed_core.data.cohort import Cohort
 from ecgfed_core.data.examples import Examples
 from ecgfed_core.data.recording import Integers
 from ecgfed_core.data.split import Holding
-from ecgfed_core.learning.weights import build_network, fixed_features
+from ecgfed_core.learning.soundness import LARGEST_LOGIT, TRIAL_BATCH, has_diverged, stays_under
+from ecgfed_core.learning.weights import build_network, fixed_features, trained_part
 
 SAMPLES_AT_ONCE = 2**16
 
@@ -26,6 +28,13 @@ class SiteInputs:
         if self._features is None:
             return Examples(self._cohort, rows, self._model.inputs(), self._device)
         return Examples(self._features, np.searchsorted(self._rows, rows), ["features"], self._device)
+
+    def has_diverged(self, network: nn.Module) -> bool:
+        """On made-up inputs. Made-up features spare measuring a made-up signal twice in each round."""
+        if self._features is None:
+            return has_diverged(network, self._model, self._cohort.shape)
+        features = torch.ones(TRIAL_BATCH, *self._features.inputs["features"].shape[1:])
+        return not stays_under(LARGEST_LOGIT, trained_part(network), [features])
 
     @cached_property
     @torch.no_grad()

@@ -28,13 +28,13 @@ def has_diverged(network: nn.Module, model: Model, shape: Shape, largest: float 
     """Finite weights can overflow too, so the outputs are tried."""
     inputs = trial_inputs(shape, model, TRIAL_BATCH)
     # A network that cannot take these inputs even untrained is not judged by them.
-    return not _stays_under(largest, network, inputs) and _stays_under(
+    return not stays_under(largest, network, inputs) and stays_under(
         largest, build_network(model, shape), inputs
     )
 
 
 @torch.no_grad()
-def _stays_under(largest: float, network: nn.Module, inputs: Sequence[Tensor]) -> bool:
+def stays_under(largest: float, network: nn.Module, inputs: Sequence[Tensor]) -> bool:
     device = next(iter(network.state_dict().values())).device
     logits = network.eval()(*(part.to(device) for part in inputs))
     return bool((logits.abs() < largest).all())

@@ -141,6 +141,8 @@ def _enter(parent: int, progress: Any, plugin_files: list[str]) -> None:
     for file in plugin_files:
         import_file(Path(file))
 
+    import torch._dynamo  # noqa: F401 - the first optimiser would, once the data is ready.
+
     from ecgfed_core import client_app  # noqa: F401
 
 
