@@ -118,6 +118,7 @@ class Outlook:
     counts: Mapping[str, float]
     weights: int
     outputs: int
+    counts_noise: float = 0.0
 
 
 class Guard(ABC):

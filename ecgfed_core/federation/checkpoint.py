@@ -58,10 +58,13 @@ class Checkpoint(BaseModel):
     @property
     def counts(self) -> list[float]:
         """The sum of those that the sites released. One below its noise would give a class a wild weight."""
-        sites = [member.introduction for member in self.members.values()]
-        noise = hypot(*(own.counts_noise for own in sites))
-        counts: list[float] = np.sum([own.class_counts for own in sites], 0).clip(noise).tolist()
+        each = [member.introduction.class_counts for member in self.members.values()]
+        counts: list[float] = np.sum(each, 0).clip(self.counts_noise).tolist()
         return counts
+
+    @property
+    def counts_noise(self) -> float:
+        return hypot(*(member.introduction.counts_noise for member in self.members.values()))
 
     @property
     def applied(self) -> dict[str, int]:

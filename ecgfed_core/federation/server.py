@@ -78,7 +78,8 @@ class Server:
             notes=notes + [f"The run began without {site}." for site in absent],
         )
         counts = dict(zip(self.config.task.count_names(shape), state.counts, strict=True))
-        outlook = Outlook([own.size for own in introductions.values()], counts, state.weights, shape.outputs)
+        sizes = [own.size for own in introductions.values()]
+        outlook = Outlook(sizes, counts, state.weights, shape.outputs, state.counts_noise)
         state.notes += self.config.privacy.forecast(self.config, outlook)
         return state
 

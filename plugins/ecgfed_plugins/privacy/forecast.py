@@ -10,29 +10,33 @@ from math import sqrt
 from ecgfed_core import RunConfig
 from ecgfed_core.contracts import Outlook, Promise
 
-# Of that sum's length to the noise's. docs/results.md has the runs on both sides of it.
-LEAST_SIGNAL = 0.6
+# Of that sum's length to the noise's. Below it, classes had an AUROC of 0.5 to 0.7.
+LEAST_SIGNAL = 0.35
+# A class that its noised count cannot tell from none is taken to be at most this share of all units.
+RARE = 0.05
 MOST_NAMED = 6
 
 
 def too_few(config: RunConfig, outlook: Outlook, noise: float, promise: Promise) -> Iterator[str]:
     """`noise` is that of a sum over all sites, released once with the whole budget."""
     needed = LEAST_SIGNAL * noise * sqrt(outlook.weights / outlook.outputs)
-    units, size = f"{promise.unit}s", sum(outlook.sizes)
-    budget = f"At epsilon {promise.epsilon:g} per {promise.unit}, noise will drown what the model can learn"
+    units, size = f"training {promise.unit}s", sum(outlook.sizes)
+    budget = f"At epsilon {promise.epsilon:g} per {promise.unit}, noise is likely to drown"
+    takes = f"With {outlook.weights:,} trained weights, it takes at least"
     ways = ["add data", "raise epsilon", "train fewer weights"]
     ways += ['set privacy.noise = "shared"'] * (len(outlook.sizes) > 3 and not promise.trusts_other_sites)
     advice = f"You can {', '.join(ways[:-1])} or {ways[-1]}."
-    if size < 2 * needed:
+    unseen = min(outlook.counts_noise / 2, RARE * size)
+    counts = {name: own if own > outlook.counts_noise else unseen for name, own in outlook.counts.items()}
+    rare = [name for name, count in counts.items() if count < needed]
+    if size < 4 * needed:
         yield (
-            f"{budget}. With {outlook.weights:,} trained weights it takes at least {2 * needed:,.0f} "
-            f"training {units}, and the sites have about {size:,}. {advice}"
+            f"{budget} all that the model could learn. {takes} {4 * needed:,.0f} {units}, and the sites "
+            f"have about {size:,}. {advice}"
         )
-    elif config.task.targets in ("class", "labels") and (
-        rare := [name for name, count in outlook.counts.items() if count < needed]
-    ):
+    elif rare and config.task.targets in ("class", "labels"):
         named = ", ".join(rare[:MOST_NAMED]) + " and others" * (len(rare) > MOST_NAMED)
         yield (
-            f"{budget} of {named}. With {outlook.weights:,} trained weights it takes about {needed:,.0f} "
-            f"training {units} of each, and the sites have fewer. {advice}"
+            f"{budget} what the model could learn of {named}. {takes} {needed:,.0f} {units} of each, and "
+            f"the noised counts suggest fewer. {advice}"
         )

@@ -317,7 +317,7 @@ def test_by_patient_sites_publish_a_noised_size_and_too_few_are_announced(listen
     site, notes = result.metrics["sites"]["site-0"], result.metrics["notes"]
     assert (site["train_beats"], result.metrics["privacy"]["unit"]) == (None, "patient")
     assert site["train_patients"] >= 20  # It has 5, and no size is below the noise's scale.
-    doubt = next(note for note in listener.notes if "noise will drown" in note)
+    doubt = next(note for note in listener.notes if "likely to drown" in note)
     assert doubt in notes and "covered once by each" in str(notes)
     assert "once by each" not in str(load_config(PRIVATE, overrides={"partitioner.sites": 1}).notes())
 

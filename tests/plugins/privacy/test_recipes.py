@@ -41,12 +41,18 @@ def test_what_the_run_sets_wins_over_each_recipe():
         ({}, 3, 270, None),
         ({}, 3, 9_000, "of RBBB, Brugada"),
         ({}, 3, 900_000, "and the sites have about 900"),
-        ({}, 30, 270, "of RBBB, Brugada"),
-        ({"noise": "shared"}, 30, 270, None),
-        ({"epsilon": 8.0}, 30, 270, None),
+        ({}, 60, 270, "of RBBB, Brugada"),
+        ({"noise": "shared"}, 60, 270, None),
+        ({"epsilon": 8.0}, 60, 270, None),
     ],
 )
 def test_the_warning_weighs_each_class_against_the_noise(options, sites, weights, warning):
-    outlook = Outlook([900 // sites] * sites, {"Normal": 760, "RBBB": 70, "Brugada": 70}, weights, 3)
+    outlook = Outlook([900 // sites] * sites, {"Normal": 800, "RBBB": 50, "Brugada": 50}, weights, 3)
     notes = list(Opacus(**options).forecast(load_config(DIAGNOSES), outlook))
     assert [warning in note for note in notes] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize(("size", "warns"), [(300, True), (3000, False)])
+def test_a_count_at_its_noise_is_judged_by_the_number_of_patients(size, warns):
+    outlook = Outlook([size // 3] * 3, {"Normal": size, "RBBB": 80}, 200, 2, counts_noise=80)
+    assert bool(list(Opacus().forecast(load_config(DIAGNOSES), outlook))) == warns
