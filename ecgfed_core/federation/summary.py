@@ -45,6 +45,8 @@ def write_summary(path: Path, config: RunConfig, state: Checkpoint, final: Mappi
     if privacy:
         silent = all(member.introduction.held_out == "none" for member in state.members.values())
         privacy["held_out"] = "noised" if "noise" in test else "none" if silent else "exact"
+        if promise and "noise" in test:  # Held-out patients spent it all, however little the others did.
+            privacy["epsilon"] = max(privacy["epsilon"], promise.epsilon)
         if not silent:
             notes.append(_describe_noise(test, task) if "noise" in test else EXACT)
     if totals["skipped"]:

@@ -153,8 +153,9 @@ class Multilabel(TaskOfClasses):
             "thresholds": dict(zip(shape.classes, sigmoid(np.array(tuned)).tolist(), strict=True))
         }
         if untuned := [name for name, threshold in zip(shape.classes, tuned, strict=True) if not threshold]:
-            noised = "noise" in metrics["test"]
-            why = "the noise hides any better one" if noised else "no validation cases or controls"
+            why = "no validation cases or controls"
+            if metrics.get("privacy"):  # A site's own figures are exact, and its thresholds from noised ones.
+                why = "the validation figures are too few or too noisy to show a better one"
             found["notes"] = [f"The threshold stays at 0.5 for {', '.join(untuned)}: {why}."]
         return found
 

@@ -212,7 +212,7 @@ class SingleLabel(TaskOfClasses):
             return {}
         found: dict[str, Any] = {"operating_point": achieved(metrics, point.label, point.specificity)}
         if "tuned" in metrics and not metrics["tuned"]:
-            more = ", and enough to stand out from the noise" * ("noise" in metrics["test"])
+            more = ", and enough to stand out from any noise" * bool(metrics.get("privacy"))
             found["notes"] = [
                 f"operating_point was not applied: it takes validation cases and controls{more}."
             ]

@@ -190,6 +190,10 @@ class SiteRun:
         account.notes = [
             f"These are the figures of site {name} alone, for the model of the whole federation."
         ]
+        if (promise := self.config.privacy.promise()) and self.held_out.can_leave:
+            account.notes.append(
+                f"The server got them only with noise, at epsilon {promise.epsilon:g} per {promise.unit}."
+            )
         final = {name: Final(validation=report.validation, test=test)}
         write_summary(self.folder.summary, self.config, account, final)
         gather(self.folder, self.config, self.cohort.shape)

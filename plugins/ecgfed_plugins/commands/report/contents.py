@@ -43,6 +43,11 @@ class Contents:
         return len(self.metrics.get("folds", ()))
 
     @property
+    def is_noised(self) -> bool:
+        """Whether the validation and test figures are."""
+        return "noise" in self.metrics["test"]
+
+    @property
     def trained_on(self) -> tuple[int | None, str]:
         """How much the sites trained on, and of what: beats, windows or, under DP, its unit."""
         sites = self.metrics["sites"].values()

@@ -48,6 +48,7 @@ def facts(run: Contents) -> dict[str, Any]:
             for name, site in metrics["sites"].items()
             if run.scoring.has_scores(site["test"])
             for label, row in site["test"]["per_class"].items()
+            if not run.is_noised or row["auroc"] is not None
         ],
     }
 
@@ -79,6 +80,9 @@ def _held_by(run: Contents, site: Mapping[str, Any]) -> dict[str, Held]:
     else:
         counts = site["class_counts"]
         held = {label: Held(counts[label], counts[label] + counts[f"not {label}"]) for label in labels}
+    if run.is_noised:  # A count of none then proves nothing, and neither does a small one.
+        clear = [label for label, row in tested.items() if row["auroc"] is not None]
+        return {label: held[label] if label in clear else Held(absence=UNKNOWN) for label in labels}
     if not any(own.known for own in held.values()):
         return dict.fromkeys(labels, Held(absence=UNKNOWN))
     return {

@@ -18,6 +18,7 @@ from ecgfed_plugins.commands.report.page import beyond_the_notice, write_page
 from ecgfed_plugins.commands.report.redaction import Redactor
 from ecgfed_plugins.commands.report.rounds import draw_rounds
 from ecgfed_plugins.commands.report.scoring import OF_MEAN
+from ecgfed_plugins.shared.scores.intervals import noise_intervals
 
 # Each kind's figures and facts, and the template that shows them.
 _PARTS = {
@@ -26,6 +27,7 @@ _PARTS = {
     "number": (number.charts, other.facts, "number.html"),
     "other": (other.charts, other.facts, "run.html"),
 }
+_OF_HELD_OUT = ("validation", "skill", "confusion", "roc", "precision_recall", "errors", "baselines")
 
 
 def write_report(folder: RunFolder, path: Path, files: Path | None = None) -> None:
@@ -51,17 +53,30 @@ def write_report(folder: RunFolder, path: Path, files: Path | None = None) -> No
         "scoring": scoring,
         "notes": [redactor.text(note) for note in beyond_the_notice(notes_of(metrics))],
         "folds": run.folds,
+        "noised": run.is_noised,
         "trained_on": run.trained_on,
         "side_by_side": side_by_side(metrics),
         "history": run.history,
-        # Intervals are drawn from the sites' own predictions, which no site releases.
-        "intervals": {} if metrics["privacy"] else metrics["test"].get("intervals") or {},
+        "intervals": _intervals(run),
     }
     marks = ["Simulated data"] * metrics["simulated_data"]
     if "fold" in config["split"]:
         marks.append("One fold of {folds} (fold {fold})".format(**config["split"]))
     caveats = {"epsilon": epsilon_caveat(metrics)}
+    if metrics["privacy"]:
+        said = (
+            "carry the noise of differential privacy" if run.is_noised else "are exact, and outside epsilon"
+        )
+        caveats |= dict.fromkeys(_OF_HELD_OUT, f"These held-out figures {said}.")
     write_page(path, template, charts(), files, facts | own_facts(run), ". ".join(marks), caveats)
+
+
+def _intervals(run: Contents) -> Mapping[str, Any]:
+    test = run.metrics["test"]
+    if run.is_noised:
+        return noise_intervals(test, run.scoring.are_fractions)
+    # These are drawn from the sites' own predictions, which no site releases.
+    return {} if run.metrics["privacy"] else test.get("intervals") or {}
 
 
 def _draw_baselines(run: Contents) -> Charts:

@@ -77,7 +77,7 @@ class Scoring:
         return scores["support"] if self.targets == "number" else None
 
     def has_scores(self, scores: Mapping[str, Any] | None) -> bool:
-        if scores and self.targets == "labels":
+        if scores and self.targets == "labels" and "noise" not in scores:
             return any(row["known"] for row in scores["per_class"].values())
         return bool(scores and any(scores[key] is not None for key in self.titles))
 

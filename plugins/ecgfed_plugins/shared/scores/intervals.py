@@ -121,6 +121,24 @@ def resamplings(count: int) -> Iterator[Integers]:
     return (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(RESAMPLES))
 
 
+def noise_intervals(test: Mapping[str, Any], are_fractions: bool) -> dict[str, Any]:
+    """For noised scores, in the form of those from resampling: where the exact scores may lie."""
+
+    def around(scores: Mapping[str, Any], noises: Mapping[str, Any]) -> dict[str, Any]:
+        limits = (0, 1) if are_fractions else (-np.inf, np.inf)
+        return {
+            key: np.clip([scores[key] - Z * noise, scores[key] + Z * noise], *limits).tolist()
+            if noise
+            else None
+            for key, noise in noises.items()
+            if key not in ("per_class", "swamped")
+        }
+
+    rows = test["noise"].get("per_class", {})
+    per_class = {name: around(test["per_class"][name], noises) for name, noises in rows.items()}
+    return {"level": LEVEL, **around(test, test["noise"]), "per_class": per_class}
+
+
 def too_few(count: int, sizes: Mapping[str, Mapping[str, int]]) -> str | None:
     wording = {"cases": "with", "controls": "without", "called": "called"}
     short = [f"{count} in all"] if count < FEWEST_PATIENTS else []

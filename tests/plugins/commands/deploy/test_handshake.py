@@ -145,7 +145,7 @@ def test_sites_share_their_noise_and_the_server_gets_noised_figures(kits, export
         terms = policy.read_text().replace("shared_noise = false", "shared_noise = true")
         policy.write_text(terms.replace("epsilon = 8.0", "epsilon = 20.0"))
     start_sites("abcd", exports=tmp_path / "data")
-    run = RUN | {"rounds": 2, "average_last": 1.0}
+    run = RUN | {"rounds": 2, "average_last": 1.0, "freeze": True}
     settings = {
         "privacy": {"name": "opacus", "epsilon": 20.0, "noise": "shared"},
         "runtime.sites": list("abcd"),

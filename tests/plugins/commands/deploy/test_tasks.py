@@ -6,11 +6,14 @@ import re
 import numpy as np
 import pytest
 
-from ecgfed_core import EcgfedError
+from ecgfed_core import Checkpoint, EcgfedError, Final, Member, Result, RunFolder, gather, write_summary
+from ecgfed_core.cli.printing import print_result
 from ecgfed_core.federation.messages import Introduction
 from ecgfed_plugins.commands.deploy.protocol import Consent
-from tests.plugins.commands.deploy.visit import MULTILABEL, REGRESSION, STRIPS, Visit
+from ecgfed_plugins.commands.report.run import write_report
+from tests.plugins.commands.deploy.visit import DP, MULTILABEL, REGRESSION, STRIPS, Visit
 
+POINT = {"operating_point": {"label": "RBBB", "specificity": 0.9}}
 RELEASED_POLICY = """
 format = 1
 insist_on = ["rsa4096"]
@@ -87,3 +90,31 @@ def test_a_policy_of_version_0_1_allows_single_labels_until_its_operator_adds_mo
     visit.edit_policy('model = ["compact"]', f'model = ["strip_cnn"]\n{line}')
     assert "does not allow loss 'bce'" in (refusal := visit.invite(MULTILABEL)) and "task" not in refusal
     assert np.sum(finished(visit, STRIPS)[1]["test"]["confusion"]) == 10
+
+
+@pytest.mark.parametrize(
+    ("run", "data"),
+    [(STRIPS | POINT, "a"), (MULTILABEL, "a.csv"), (REGRESSION, "a.csv")],
+    ids=["class", "labels", "number"],
+)
+def test_a_server_shows_noised_figures_as_that(kits, exports, tmp_path, capsys, run, data):
+    visit = Visit(kits, exports / data)
+    visit.edit_policy("epsilon = 8.0", "epsilon = 1000.0")
+    member = Member(introduction=visit.begin(run | {"privacy": DP | {"epsilon": 1000.0}}))
+    member.spent = (report := visit.instruct("finish")).spent
+    folder, config = RunFolder(tmp_path / "server"), visit.config
+    folder.write_config(config, visit.run_id)
+    final = {"a": Final(validation=report.validation, test=report.test)}
+    write_summary(folder.summary, config, Checkpoint(weights=1, members={"a": member}), final)
+    gather(folder, config, config.shape)
+    metrics = folder.read_metrics()
+    assert member.spent.epsilon < metrics["privacy"]["epsilon"] == 1000
+    exact = RunFolder(kits / "a" / "runs" / visit.run_id).read_metrics()["test"]
+    key = {"class": "accuracy", "labels": "macro_sensitivity", "number": "mae"}[config.task.targets]
+    assert metrics["test"][key] == pytest.approx(exact[key], abs=5 * metrics["test"]["noise"][key])
+    capsys.readouterr()
+    print_result(Result(folder.path, config, metrics))
+    assert "\N{PLUS-MINUS SIGN}" in capsys.readouterr().out
+    write_report(folder, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "figures carry noise, and epsilon covers them" in page and "here are exact" not in page
