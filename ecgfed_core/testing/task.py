@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from io import StringIO
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
 import numpy as np
 import pytest
@@ -17,7 +17,7 @@ from ecgfed_core.config import RunConfig
 from ecgfed_core.config.catalog import Catalog
 from ecgfed_core.config.runfile import RunFile
 from ecgfed_core.config.tables import flatten
-from ecgfed_core.contracts import UNLABELLED, Detail, Predictions, Recording, Shape, Task
+from ecgfed_core.contracts import UNLABELLED, Detail, HeldOut, NoisedSum, Predictions, Recording, Shape, Task
 from ecgfed_core.data.assessment import predictions_of
 from ecgfed_core.data.pipeline import load_cohort
 from ecgfed_core.errors import UnusableRecordError
@@ -124,6 +124,17 @@ class TaskSuite(PluginSuite):
         for size in (0, 1, 5):
             np.testing.assert_array_equal(task.counts(predictions.targets[:size], shape), counts[:size])
             assert task.strata(predictions.targets[:size], shape).shape == (size,)
+
+    def test_each_row_contributes_to_a_noised_sum_by_itself(self) -> None:
+        """The privacy of held-out patients rests on this."""
+        task, shape, predictions = self._predictions()
+        for estimator in filter(None, (task.estimator(shape, part) for part in get_args(HeldOut))):
+            vectors = estimator.contributions(predictions)
+            assert vectors.shape == (len(predictions.targets), estimator.length)
+            for rows in (slice(0), slice(1), slice(3, 8)):
+                np.testing.assert_allclose(estimator.contributions(predictions.rows(rows)), vectors[rows])
+            scores = through_json(estimator.scores(NoisedSum(total=vectors.sum(0).tolist(), deviation=1e-3)))
+            assert task.score_titles.keys() <= scores.keys() & scores["noise"].keys()
 
     def test_statistics_are_json_and_add_up(self) -> None:
         task, shape, predictions = self._predictions()

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from ecgfed_core import NOISED, Scorer
+from ecgfed_core import NOISED, Scorer, load_config
 from ecgfed_core.contracts import NoisedSum, Predictions, Shape
-from ecgfed_plugins.commands.deploy.held_out import sum_over_units
+from ecgfed_plugins.commands.deploy.held_out import HeldOutSums, sum_over_units
 from ecgfed_plugins.shared.scores.operating_point import achieved, describe_operating_point
 from ecgfed_plugins.task.multilabel import Multilabel
 from ecgfed_plugins.task.regression import Regression
@@ -212,3 +212,14 @@ def test_a_misshapen_sum_is_refused(wrong):
     sent = {NOISED: {"total": [1.0] * 9, "deviation": 1.0} | wrong}
     with pytest.raises(ValueError, match=r"another task|NoisedSum"):
         Scorer(SingleLabel(), shape_of(3), "validation").scores([sent])
+
+
+@pytest.mark.parametrize(("unit", "reach"), [("patient", 1), ("beat", 2)])
+def test_a_site_adds_the_noise_that_it_states(tmp_path, unit, reach):
+    """Taking one beat from a record's row can replace that row's vector by any other."""
+    config = load_config({"privacy": {"name": "opacus", "epsilon": 1.0, "unit": unit}})
+    whole, shape = classes(900, shares=[1 / 9] * 9), shape_of(9)
+    sent = HeldOutSums(tmp_path, config, shape).release("test", whole)
+    errors = sent.total - sum_over_units(config.task.estimator(shape, "test"), whole, unit)
+    assert sent.deviation == pytest.approx(reach * DEVIATION, rel=0.002)
+    assert (errors.mean() / sent.deviation, errors.std() / sent.deviation) == pytest.approx((0, 1), abs=0.2)

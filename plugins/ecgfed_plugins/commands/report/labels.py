@@ -9,7 +9,7 @@ from ecgfed_plugins.commands.report.contents import Contents
 from ecgfed_plugins.commands.report.curves import draw_curves
 from ecgfed_plugins.commands.report.drawing import Charts, panel
 from ecgfed_plugins.commands.report.heatmap import draw_heatmap
-from ecgfed_plugins.shared.scores.tables import PER_LABEL
+from ecgfed_plugins.shared.scores.tables import PER_LABEL, by_class
 
 NOT_RECORDED, UNKNOWN = "not recorded", "n/a"
 
@@ -47,7 +47,7 @@ def facts(run: Contents) -> dict[str, Any]:
             (name, label, row)
             for name, site in metrics["sites"].items()
             if run.scoring.has_scores(site["test"])
-            for label, row in site["test"]["per_class"].items()
+            for label, row in by_class(site["test"]).items()
             if not run.is_noised or row["auroc"] is not None
         ],
     }

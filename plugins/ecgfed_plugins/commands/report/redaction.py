@@ -1,11 +1,11 @@
 """Keeping paths and record names out of a page that will be e-mailed."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 # Names that the page shows anyway, and the few options of a dataset that are known to hold no identifier.
-_HARMLESS = {"name", "classes", "leads", "task", "units", "diagnoses", "alone"}
+_HARMLESS = {"name", "classes", "leads", "task", "units", "diagnoses", "alone", "per"}
 _PATH_KEY = re.compile(r"(^|_)(init_from|weights|paths?|files?|folder|dir|url)$")
 # A path may hold spaces, so nothing tells where one ends.
 _FROM_A_PATH_ON = re.compile(r"\S*[/\\].*", re.DOTALL)
@@ -14,7 +14,9 @@ _FROM_A_PATH_ON = re.compile(r"\S*[/\\].*", re.DOTALL)
 class Redactor:
     """Numbers what it hides, so that a reader can still tell where two runs differ."""
 
-    def __init__(self) -> None:
+    def __init__(self, shown: Collection[str] = ()) -> None:
+        """`shown` are words that the page has anyway, such as the classes."""
+        self._shown = set(shown)
         self._marks: dict[str, str] = {}
         self._secrets: set[str] = set()
 
@@ -30,7 +32,7 @@ class Redactor:
 
     def text(self, text: str) -> str:
         """Without paths, and without what has been hidden in a config so far."""
-        for secret in sorted(self._secrets, key=len, reverse=True):
+        for secret in sorted(self._secrets - self._shown, key=len, reverse=True):
             if secret in text:
                 text = re.sub(rf"(?<![\w/\\]){re.escape(secret)}(?![\w/\\])", "[redacted]", text)
         return _FROM_A_PATH_ON.sub("[redacted]", text)

@@ -31,13 +31,16 @@ _OF_HELD_OUT = ("validation", "skill", "confusion", "roc", "precision_recall", "
 
 
 def write_report(folder: RunFolder, path: Path, files: Path | None = None) -> None:
-    run, redactor = Contents.read(folder), Redactor()
+    run = Contents.read(folder)
+    redactor = Redactor(run.metrics["classes"])
     metrics, scoring, config = run.metrics, run.scoring, redactor.config(run.config)
     own_charts, own_facts, template = _PARTS[scoring.targets]
 
     def charts() -> Charts:
         if run.history:
-            yield from draw_rounds(run.history, scoring, metrics["privacy"])
+            rounds = draw_rounds(run.history, scoring, metrics["privacy"])
+            # A noised validation curve would have one point.
+            yield from (chart for chart in rounds if not (run.is_noised and chart[0] == "validation"))
         yield from own_charts(run)
         yield from _draw_baselines(run)
 

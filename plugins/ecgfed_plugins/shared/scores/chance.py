@@ -38,8 +38,8 @@ class Trial:
 
     @property
     def is_no_better(self) -> bool:
-        """Not merely unproven: neither the score nor its margin reaches halfway to a perfect one."""
-        return not self.is_better and max(self.gain, self.margin) < self.halfway
+        """Not merely unproven: even with all the luck, it is not halfway to a perfect score."""
+        return not self.is_better and self.gain + self.margin < self.halfway
 
     def verdict(self, rival: str) -> str:
         figures = f"its {self.title} is {self.value:.3f}, against {self.guess:.3f}"

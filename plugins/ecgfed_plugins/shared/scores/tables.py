@@ -33,7 +33,7 @@ MOST_SITE_ROWS = 16
 
 def describe_classes(metrics: Mapping[str, Any]) -> Iterator[RenderableType]:
     test = metrics["test"]
-    yield _table(["Class"], PER_CLASS, _by_class(test).items())
+    yield _table(["Class"], PER_CLASS, by_class(test).items())
     yield _summary(test, SCORES)
     if intervals := test.get("intervals"):
         key = "balanced_accuracy" if intervals["balanced_accuracy"] else "accuracy"
@@ -60,7 +60,7 @@ def describe_classes(metrics: Mapping[str, Any]) -> Iterator[RenderableType]:
 
 def describe_labels(metrics: Mapping[str, Any]) -> Iterator[RenderableType]:
     test = metrics["test"]
-    yield _table(["Label"], PER_LABEL, _by_class(test).items())
+    yield _table(["Label"], PER_LABEL, by_class(test).items())
     yield _summary(test, MACRO_SCORES)
     if intervals := test.get("intervals"):
         yield from _intervals(intervals, {"macro AUROC": intervals["macro_auroc"]})
@@ -85,12 +85,12 @@ def by_site_and_class(metrics: Mapping[str, Any]) -> list[tuple[str, str, Mappin
     return [
         (name, label, row)
         for name, site in metrics["sites"].items()
-        for label, row in (_by_class(site["test"]).items() if site["test"] else ())
+        for label, row in (by_class(site["test"]).items() if site["test"] else ())
         if (row["recall"] is not None if "noise" in row else row["support"] or row["precision"] is not None)
     ]
 
 
-def _by_class(test: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
+def by_class(test: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
     """Each row with its own noise, if there is any."""
     rows = test.get("per_class", {})
     if "noise" not in test:

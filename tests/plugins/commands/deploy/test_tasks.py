@@ -118,3 +118,4 @@ def test_a_server_shows_noised_figures_as_that(kits, exports, tmp_path, capsys, 
     write_report(folder, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert "figures carry noise, and epsilon covers them" in page and "here are exact" not in page
+    assert "[redacted]" not in page
