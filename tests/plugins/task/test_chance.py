@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from ecgfed_core import assess
 from ecgfed_plugins.task.multilabel import Multilabel
@@ -79,10 +80,12 @@ def test_a_handful_of_patients_condemns_no_model():
     assert not notes(Multilabel(), whole)
 
 
-def test_many_beats_of_few_patients_are_not_taken_for_many_patients():
-    # Each of 24 patients is one row, 200 times over.
-    few = classes(24, skill=0.4, shares=(0.5, 0.5), seed=4)
-    many, task, shape = few.rows(np.repeat(np.arange(24), 200)), SingleLabel(), shape_of(2)
-    assert "no better than chance" not in str(notes(task, many))
+@pytest.mark.parametrize("patients", [16, 60], ids=["too few to resample", "resampled"])
+def test_many_beats_of_few_patients_are_not_taken_for_many_patients(patients):
+    # Each patient is one row, 200 times over, and six in ten are called rightly.
+    targets, wrong = np.arange(patients) % 2, np.arange(patients) < 0.4 * patients - 1
+    few = predictions(np.eye(2)[targets ^ wrong], targets)
+    many, task, shape = few.rows(np.repeat(np.arange(patients), 200)), SingleLabel(), shape_of(2)
+    assert not notes(task, many)
     (note,) = task.chance_notes(assess(task, many, shape))
-    assert note.startswith("The model is no better than chance")
+    assert "chance" in note and "its balanced accuracy is 0.6" in note

@@ -57,8 +57,12 @@ def judge_classes(test: Table) -> Iterator[str]:
     total = confusion.sum()
     # A model that ignores its input calls a class as often in one true class as in another.
     spread = {name: rate * (1 - rate) for name, rate in zip(rows, confusion.sum(0) / total, strict=True)}
-    variance = sum(spread[name] / max(row["support"], 1) for name, row in present.items()) / len(present) ** 2
-    balanced = _trial(test, "balanced_accuracy", "balanced accuracy", 1 / len(present), variance)
+    # Where patients are known but too few to resample, each one's beats count as a single row.
+    resampled = test.get("intervals")
+    worth = resampled["patients"] / total if resampled and not resampled["balanced_accuracy"] else 1
+    variance = sum(spread[name] / max(worth * row["support"], 1) for name, row in present.items())
+    guess = 1 / len(present)
+    balanced = _trial(test, "balanced_accuracy", "balanced accuracy", guess, variance * guess**2)
     commonest = int(confusion.sum(1).argmax())
     rival = f"always answering {list(rows)[commonest]}"
     if not balanced.is_better:
