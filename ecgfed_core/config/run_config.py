@@ -93,6 +93,11 @@ class RunConfig(Settings):
         named, known = self.split.named, self.dataset.named_splits()
         if named is not None and named not in known:
             yield f"split.named: {self.dataset.title} has no split '{named}'. {did_you_mean(named, known)}"
+        if self.split.tune_on == "training" and self.privacy.promise():
+            yield (
+                f"split.tune_on: {self.privacy.title} lets no scores of training patients leave a site. "
+                'Set split.tune_on = "validation", and split.validation above 0.'
+            )
         yield from self._input_problems()
         if (promise := self.privacy.promise()) and promise.trusts_other_sites:
             yield from self._shared_noise_problems()

@@ -33,6 +33,13 @@ class Split(Options):
     named: str | None = Field(None, description="A dataset's own split; it replaces `test`.")
     folds: int | None = Field(None, ge=2, le=100, description="Cross-validate; it replaces `test`.")
     fold: int | None = Field(None, ge=0, description="Run this fold alone, counted from 0.")
+    tune_on: Literal["validation", "training"] = Field(
+        "validation", description="Whose scores set thresholds; training includes validation."
+    )
+
+    @property
+    def has_tuning_data(self) -> bool:
+        return self.validation > 0 or self.tune_on == "training"
 
     @model_validator(mode="after")
     def _leaves_training_data(self) -> Self:

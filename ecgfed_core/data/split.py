@@ -30,6 +30,10 @@ class Holding:
         train, validation = (rows[cohort.labelled[rows]] for rows in (self.train, self.validation))
         return Holding(train, validation, self.test)
 
+    def tuning(self, split: Split) -> Integers:
+        """The rows whose scores set thresholds."""
+        return np.union1d(self.train, self.validation) if split.tune_on == "training" else self.validation
+
     def digest(self, cohort: Cohort, split: Split) -> str:
         """Of what is trained on. Where patients are kept whole, it is the same however a record is cut."""
         records = cohort.records[self.train]

@@ -185,6 +185,8 @@ class Site:
     ) -> Predictions:
         """Add a held-out set's statistics to the report, without the rows whose outputs are not finite."""
         rows, task, detail = getattr(self.holding, part), self.config.task, instruction.detail(part)
+        if detail == "tuning":
+            rows = self.holding.tuning(self.config.split)
         outputs = np.zeros((0, self.cohort.shape.outputs), np.float32)
         if len(rows):
             # Thresholds and the test in fp32, so that they are those of the saved model on any machine.

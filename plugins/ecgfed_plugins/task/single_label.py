@@ -95,7 +95,7 @@ class SingleLabel(TaskOfClasses):
         if point := self.operating_point:
             if point.label not in classes:
                 yield f"operating_point.label: no class '{point.label}'. {did_you_mean(point.label, classes)}"
-            if not config.split.validation:
+            if not config.split.has_tuning_data:
                 yield "operating_point is chosen on validation data. Raise split.validation."
 
     def examples(self, recording: Recording, config: RunConfig, labelled: bool) -> RecordExamples:
