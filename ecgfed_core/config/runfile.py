@@ -173,7 +173,11 @@ class RunFile:
     def assemble(self) -> RunConfig:
         """Each setting and plugin checked alone. Recipes fill in what the run leaves open."""
         recipes: Table = {}
-        config = assemble(self._with_defaults(recipes), self.catalog, self.origin)
+        # Options given without a name may be for a plugin that a recipe is about to choose.
+        open_points = self.unnamed.intersection(ONLY_FOR_TRAINING)
+        bare = merge({}, {point: self.registry.defaults[point] for point in open_points})
+        draft = replace(self, table=self.table | bare)
+        config = assemble(draft._with_defaults(recipes), self.catalog, self.origin)
         defaults = dict(flatten(merge({}, self.registry.defaults)))
         given = {
             key
@@ -184,8 +188,10 @@ class RunFile:
         for point in ("privacy", "model"):
             if recipe := getattr(config, point).recipe(config, given):
                 recipes = merge(merge({}, recipe), recipes)
-                config = assemble(self._with_defaults(recipes), self.catalog, self.origin)
-        return config
+                config = assemble(draft._with_defaults(recipes), self.catalog, self.origin)
+        if draft.table == self.table:
+            return config
+        return assemble(self._with_defaults(recipes), self.catalog, self.origin)
 
     def validate(self) -> RunConfig:
         """The run checked whole: that its plugins fit together and fit its data."""

@@ -23,7 +23,7 @@ from ecgfed_core.contracts import (
     Promise,
     SharedNoise,
 )
-from ecgfed_plugins.privacy.recipes import SHARED_NOISE, model_for
+from ecgfed_plugins.privacy.recipes import model_for, with_shared_noise
 
 if TYPE_CHECKING:
     from torch import nn
@@ -116,9 +116,7 @@ class Opacus(Privacy):
 
     def recipe(self, config: RunConfig, given: Collection[str]) -> Mapping[str, Any]:
         recipe = model_for(config, given, self.unit)
-        if self.noise == "shared":
-            recipe |= SHARED_NOISE
-        return recipe
+        return with_shared_noise(recipe) if self.noise == "shared" else recipe
 
     def shared_noise(self, sites: int) -> SharedNoise | None:
         """A site that trains alone, as for a baseline, adds all of the noise."""

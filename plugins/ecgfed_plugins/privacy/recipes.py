@@ -4,7 +4,8 @@ from collections.abc import Collection
 from typing import Any
 
 from ecgfed_core import RunConfig
-from ecgfed_core.contracts import PrivacyUnit
+from ecgfed_core.contracts import MEASURES, PrivacyUnit
+from ecgfed_plugins.shared.few_large_steps import few_large_steps
 
 # That model brings its own training settings.
 FOR_RECORDS = {"task": {"examples": "records"}, "model": "measures"}
@@ -24,18 +25,16 @@ FOR_PATIENTS_BEATS = {
     "prior_correction": 0.5,
     "train": _SPECTRAL | {"epochs": 4, "batch_size": 64, "learning_rate": 0.04, "decay": 0.92},
 }
-SHARED_NOISE = {
-    "transport": ["tenseal", "rsa4096"],
-    "aggregator": "fedavgm",
-    "train": {"batch_size": "all", "epochs": 1, "optimizer": "sgd", "weight_decay": 0.0},
-}
+# The head of a trained network reads more and larger features than `measures` has, so its steps are shorter.
+HEAD_ALONE = 0.04
 
 
 def model_for(config: RunConfig, given: Collection[str], unit: PrivacyUnit) -> dict[str, Any]:
-    """Nothing, if the run has a word to say on its model."""
+    """A model with its settings, unless the run has a word to say on its model."""
     tables, options = {key.partition(".")[0] for key in given}, config.task.table()
     if "model" in tables or "examples" not in options:
-        return {}
+        head_alone = config.freeze is True and MEASURES not in config.model.offers()
+        return few_large_steps(config, given, HEAD_ALONE) if head_alone else {}
     beats_chosen = options["examples"] == "beats" and ("task.examples" in given or "segmenter" in tables)
     if options["examples"] == "records" or (
         unit != "beat" and not beats_chosen and config.dataset.unit() == "record"
@@ -44,3 +43,10 @@ def model_for(config: RunConfig, given: Collection[str], unit: PrivacyUnit) -> d
     if config.task.targets != "class":
         return {}
     return dict(FOR_SINGLE_BEATS if unit == "beat" else FOR_PATIENTS_BEATS)
+
+
+def with_shared_noise(recipe: dict[str, Any]) -> dict[str, Any]:
+    """One plain step in each round, on a sum that is encrypted."""
+    step = {"batch_size": "all", "epochs": 1, "optimizer": "sgd", "weight_decay": 0.0}
+    encrypted = {"transport": ["tenseal", "rsa4096"], "train": recipe.get("train", {}) | step}
+    return {"aggregator": "fedavgm"} | recipe | encrypted

@@ -27,11 +27,19 @@ def test_a_private_run_gets_a_model_for_privacy_unless_it_chose(run, model, exam
     assert load_config(config.table()).table() == config.table()
 
 
+def test_a_trained_model_gets_shorter_steps_and_a_lone_head_gets_full_batches():
+    run = {"task": "multilabel", "privacy": "opacus"}
+    fresh, tuned = (load_config(run | more) for more in ({}, {"init_from": "public"}))
+    head = load_config(run | {"init_from": "public", "model": "strip_cnn", "freeze": True})
+    assert head.aggregator.step_size < tuned.aggregator.step_size < fresh.aggregator.step_size
+    assert head.train.batch_size == "all"
+
+
 def test_what_the_run_sets_wins_over_each_recipe():
-    run = DIAGNOSES | {"rounds": 7, "train": {"learning_rate": 0.123}, "aggregator": {"fraction": 0.99}}
+    run = DIAGNOSES | {"rounds": 7, "train": {"learning_rate": 0.123}, "aggregator": {"momentum": 0.5}}
     config = load_config(run, overrides={"privacy.clip": 3.0, "privacy.noise": "shared"})
     assert (config.rounds, config.train.learning_rate, config.privacy.clip) == (7, 0.123, 3.0)
-    assert (config.aggregator.name, config.aggregator.fraction) == ("fedavgm", 0.99)
+    assert (config.aggregator.name, config.aggregator.momentum) == ("fedavgm", 0.5)
     assert [layer.name for layer in config.transport] == ["tenseal", "rsa4096"]
 
 
