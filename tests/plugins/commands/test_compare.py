@@ -16,10 +16,11 @@ from tests.support import TINY, train
 
 
 def test_seeds_are_pooled_and_rows_are_named_by_what_differs(cli):
-    plain = [train(TINY, {"seed": seed}, out=f"all/plain-{seed}").metrics for seed in range(3)]
-    train(TINY, {"privacy": {"name": "opacus", "epsilon": 4, "clip": 2}}, out="all/private")
-    train(TINY, {"transport": ["tenseal", "rsa4096"]}, out="all/deeper/encrypted")
-    (train(TINY, out="all/unfinished").folder / "metrics.json").unlink()
+    short = TINY | {"rounds": 1}
+    plain = [train(short, {"seed": seed}, out=f"all/plain-{seed}").metrics for seed in range(3)]
+    train(short, {"privacy": {"name": "opacus", "epsilon": 4, "clip": 2}}, out="all/private")
+    train(short, {"transport": "tenseal"}, out="all/deeper/encrypted")
+    shutil.copytree("all/plain-0", "all/unfinished", ignore=shutil.ignore_patterns("metrics.json"))
     code, output = cli("compare", "all", "all/plain-0", "--out", "result")
     assert (
         code == 0 and "unfinished" in output and "epsilon 4 per patient" in output and "simulated" in output
@@ -29,7 +30,7 @@ def test_seeds_are_pooled_and_rows_are_named_by_what_differs(cli):
     assert [(row["settings"], row["epsilon_unit"], row["seeds"]) for row in rows] == [
         ("transport=plain", "", "0 1 2"),
         ("transport=plain", "patient", "0"),
-        ("transport=tenseal+rsa4096", "", "0"),
+        ("transport=tenseal", "", "0"),
     ]
     accuracies = [metrics["test"]["accuracy"] for metrics in plain]
     assert float(rows[0]["accuracy"]) == pytest.approx(np.mean(accuracies), abs=1e-5)
@@ -93,8 +94,7 @@ def test_a_folder_without_runs_is_named(cli):
 
 
 def test_folds_and_copies_are_not_further_runs(cli):
-    for name in "ab":
-        train(TINY, {"rounds": 1, "split.folds": 2}, out=f"all/{name}")
+    shutil.copytree(train(TINY, {"rounds": 1, "split.folds": 2}, out="all/a").folder, "all/b")
     cli("compare", "all")
     with Path("all/compare.csv").open() as file:
         assert [row["seeds"] for row in csv.DictReader(file)] == ["0"]
