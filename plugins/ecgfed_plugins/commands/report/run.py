@@ -56,6 +56,7 @@ def write_report(folder: RunFolder, path: Path, files: Path | None = None) -> No
         "scoring": scoring,
         "notes": [redactor.text(note) for note in beyond_the_notice(notes_of(metrics))],
         "folds": run.folds,
+        "averaged": round(config.get("average_last", 0) * config["rounds"]),
         "noised": run.is_noised,
         "trained_on": run.trained_on,
         "side_by_side": side_by_side(metrics),

@@ -88,8 +88,9 @@ def test_the_stored_histograms_give_the_scores(clinic):
 
 def test_under_dp_only_what_sites_released_is_shown(finished):
     privacy = {"name": "opacus", "epsilon": 4, "repeatable_noise": True}
-    result = train(REPORTED, {"privacy": privacy, "init_from": str(finished.folder)})
+    result = train(REPORTED, {"privacy": privacy, "init_from": str(finished.folder), "average_last": 1.0})
     html, figures = read(result.folder)
+    assert f"mean of the last {result.config.rounds} rounds" in html and "with local noise" in html
     assert "Epsilon per patient (no guarantee)" in figures["epsilon"] and "loss" not in figures
     assert "No privacy guarantee" in html and "Training patients (noised)" in html
     assert result.metrics["test"]["intervals"] and "95%" not in html and "do not release these counts" in html
