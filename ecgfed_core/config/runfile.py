@@ -60,6 +60,8 @@ class RunFile:
     catalog: Catalog
     registry: Registry
     unnamed: frozenset[str] = frozenset()
+    # The dataset of the run that this one extends, for `--data` to go back to.
+    inherited_dataset: Any = None
 
     @classmethod
     def of(cls, table: Mapping[str, Any], origin: str, catalog: Catalog) -> Self:
@@ -86,7 +88,7 @@ class RunFile:
         if "run_id" not in table:
             found._check_names(table)
         for layer in found.registry.layers_of(_without(table, STAMPS), found.origin):
-            found = found.under(layer)
+            found = replace(found.under(layer), inherited_dataset=found.table["dataset"])
         return found
 
     @classmethod
@@ -143,7 +145,10 @@ class RunFile:
         changed = self
         if data is not None:
             of_its_task = self.under({"task": typed["task"]}) if "task" in typed else self
-            changed = self.under({"dataset": of_its_task.dataset_for(str(data))})
+            dataset, inherited = of_its_task.dataset_for(str(data)), self.inherited_dataset
+            if plugin_names(inherited) == [dataset["name"]] != plugin_names(self.table["dataset"]):
+                changed = changed.replacing(dataset=inherited)
+            changed = changed.under({"dataset": dataset})
         for layer in layers:
             changed = changed.under(layer)
         if "description" not in typed and changed._described() != self._described():

@@ -264,3 +264,11 @@ def test_a_manifest_outranks_what_a_folder_looks_like():
 def test_the_checkout_is_a_working_folder_like_any_other(monkeypatch):
     monkeypatch.chdir(ROOT)
     assert load_config("quickstart", data="ptbxl").segmenter.name == "qrs"
+
+
+def test_data_goes_back_to_the_options_of_the_run_that_is_extended():
+    Path("registry.toml").write_text('[runs.base]\ndataset = { name = "mitdb", records = ["100"] }')
+    offline = {"extends": "base", "dataset": "simulated"}
+    assert load_config(offline, data="mitdb").dataset.records == ["100"]
+    narrower = {"extends": "base", "dataset": {"records": ["101"]}}
+    assert load_config(narrower, data="mitdb").dataset.records == ["101"]
