@@ -16,6 +16,7 @@ from benchmarks.hospitals import figure
 from ecgfed_core import load_config, run
 from ecgfed_core.config import RunConfig
 from ecgfed_core.config.tables import parse_overrides
+from ecgfed_core.contracts import Decision
 from ecgfed_core.data.assessment import assess, by_record, predictions_of
 from ecgfed_core.data.cohort import Cohort
 from ecgfed_core.data.pipeline import load_cohort
@@ -45,7 +46,9 @@ def forest(cohort: Cohort, config: RunConfig) -> Predictions:
     model = RandomForestClassifier(500, class_weight="balanced", random_state=config.seed)
     model.fit(features[records], cohort.targets[train[first]])
     logits = np.log(model.predict_proba(features) + 1e-4).astype(np.float32)
-    return predictions_of(config.task, cohort, test, logits[cohort.records[test]], 0 * logits[0])
+    return predictions_of(
+        config.task, cohort, test, logits[cohort.records[test]], Decision(0 * logits[0], 0 * logits[0])
+    )
 
 
 def describe(predictions: Predictions, cohort: Cohort, keep: np.ndarray) -> str:

@@ -52,6 +52,7 @@ from ecgfed_core.contracts.privacy import (
 )
 from ecgfed_core.contracts.suspension import Checkup, Health, Standing, Suspension
 from ecgfed_core.contracts.task import (
+    Calibration,
     Contrast,
     Decision,
     Detail,
@@ -85,6 +86,7 @@ __all__ = [
     "Address",
     "Aggregator",
     "Annotations",
+    "Calibration",
     "Capability",
     "Checkup",
     "Codec",

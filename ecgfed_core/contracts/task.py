@@ -58,11 +58,26 @@ class RecordExamples:
     landmarks: Integers | None = None
 
 
+class Calibration(NamedTuple):
+    """A rising line for each output, which makes its probability honest and must change no answer.
+
+    It applies after a record's examples are pooled. Before, it would change the order of records.
+    """
+
+    scale: Floats
+    shift: Floats
+
+    def of(self, outputs: NDArray[Any]) -> NDArray[Any]:
+        """In double precision, so that no two outputs become equal."""
+        return np.asarray(outputs.astype(np.float64) * self.scale + self.shift)
+
+
 class Decision(NamedTuple):
     """For each output: what is added to the network's, and the level above which it is called."""
 
     offset: Floats
     thresholds: Floats
+    calibration: Calibration | None = None
 
 
 class Contrast(NamedTuple):
@@ -223,12 +238,12 @@ class Task(Plugin):
         return False
 
     def tune(self, validation: Sequence[Statistics], shape: Shape) -> list[float] | None:
-        """At the server: a number for each output, from each sound site's statistics. None if it cannot."""
+        """At the server: the numbers for `decision`, from each sound site's statistics. None if it cannot."""
         return None
 
     def decision(self, counts: Sequence[float], tuned: Sequence[float] | None, shape: Shape) -> Decision:
         """From the sum of the counts that the sites released, and what `tune` gave."""
-        return Decision(*np.zeros((2, shape.outputs), np.float32))
+        return Decision(np.zeros(shape.outputs, np.float32), np.zeros(shape.outputs, np.float32))
 
     def values(self, outputs: Tensor) -> Tensor:
         """Outputs as users read them, such as probabilities. An exported model ends with this."""

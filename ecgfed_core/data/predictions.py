@@ -19,6 +19,7 @@ class Predictions:
     """A row for each example, or for each record where targets belong to records.
 
     `thresholds` are by row, since folds choose their own. `missed` has a count for each output.
+    Answers and ranks follow from `outputs`, and probabilities from `calibrated`, if there is one.
     """
 
     outputs: Floats
@@ -27,24 +28,42 @@ class Predictions:
     records: Integers
     thresholds: Floats
     missed: Integers
+    calibrated: NDArray[Any] | None = None
+
+    @property
+    def as_read(self) -> NDArray[Any]:
+        """The outputs whose values users read."""
+        return self.outputs if self.calibrated is None else self.calibrated
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         rows: dict[str, Any] = {
-            key: np.concatenate([vars(part)[key] for part in parts]) for key in vars(parts[0])
+            key: np.concatenate([vars(part)[key] for part in parts])
+            for key in parts[0]._arrays.keys() - {"calibrated"}
         }
+        rows["calibrated"] = np.concatenate([part.as_read for part in parts])
         rows["missed"] = np.sum([part.missed for part in parts], 0)
         return cls(**rows)
 
     def rows(self, chosen: NDArray[Any] | slice) -> Self:
-        rows = {key: array[chosen] for key, array in vars(self).items() if key != "missed"}
+        rows = {key: array[chosen] for key, array in self._arrays.items() if key != "missed"}
         return type(self)(**rows, missed=self.missed)
 
     @classmethod
     def load(cls, path: Path) -> Self:
         arrays = load_arrays(path)[0]
         arrays.setdefault("thresholds", np.zeros_like(arrays["logits"]))
-        return cls(**{key: arrays[_STORED_AS.get(key, key)] for key in cls.__dataclass_fields__})
+        return cls(
+            **{
+                key: arrays[name]
+                for key in cls.__dataclass_fields__
+                if (name := _STORED_AS.get(key, key)) in arrays
+            }
+        )
 
     def save(self, path: Path) -> None:
-        save_arrays(path, {_STORED_AS.get(key, key): array for key, array in vars(self).items()}, {})
+        save_arrays(path, {_STORED_AS.get(key, key): array for key, array in self._arrays.items()}, {})
+
+    @property
+    def _arrays(self) -> dict[str, Any]:
+        return {key: array for key, array in vars(self).items() if array is not None}

@@ -196,7 +196,7 @@ class Site:
             outputs = outputs + decision.offset
         # After the offset, or one of the server's choosing could make a single patient's row fail.
         finite = np.isfinite(outputs).all(1)
-        predictions = predictions_of(task, self.cohort, rows[finite], outputs[finite], decision.thresholds)
+        predictions = predictions_of(task, self.cohort, rows[finite], outputs[finite], decision)
         report[part] = task.statistics(predictions, self.cohort.shape, detail)
         report["unscored"] |= {} if finite.all() else {part: int((~finite).sum())}
         return predictions

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ecgfed_core.config import RunConfig
-from ecgfed_core.contracts import Shape
+from ecgfed_core.contracts import Calibration, Decision, Shape
 from ecgfed_core.data.assessment import predictions_of
 from ecgfed_core.data.cohort import Cohort
 from ecgfed_core.data.examples import Examples
@@ -30,9 +30,14 @@ class TrainedModel:
     network: nn.Module
     offset: Floats
     thresholds: Floats
+    calibration: Calibration | None = None
+
+    @property
+    def decision(self) -> Decision:
+        return Decision(self.offset, self.thresholds, self.calibration)
 
     def logits(self, examples: Examples) -> Tensor:
-        """Raises `NotFiniteError` rather than give NaN, which could pass for an answer."""
+        """Uncalibrated. Raises `NotFiniteError` rather than give NaN, which could pass for an answer."""
         if not len(examples):
             return torch.zeros(0, len(self.offset))
         logits = outputs_of(self.network, examples) + torch.from_numpy(self.offset)
@@ -44,17 +49,30 @@ class TrainedModel:
         return logits
 
     def probabilities(self, examples: Examples) -> Tensor:
-        """Or, where the task predicts numbers, those."""
-        return self.config.task.values(self.logits(examples))
+        """Of each example by itself. Where the task predicts numbers, it gives those."""
+        return self.values(self.logits(examples))
+
+    def calibrated(self, outputs: Tensor) -> Tensor:
+        """From logits or thresholds. Those of a record's examples must be pooled first."""
+        if not self.calibration:
+            return outputs
+        scale, shift = (torch.tensor(own, dtype=outputs.dtype) for own in self.calibration)
+        return outputs * scale + shift
+
+    def values(self, outputs: Tensor) -> Tensor:
+        """As users read them: `calibrated`, and then turned into probabilities or numbers."""
+        return self.config.task.values(self.calibrated(outputs))
 
     def predictions(self, cohort: Cohort, rows: Integers) -> Predictions:
         parts = np.array_split(rows, max(1, len(rows) * cohort.shape.samples // SAMPLES_IN_MEMORY))
         outputs = [self.logits(Examples(cohort, part, self.config.model.inputs())).numpy() for part in parts]
-        return predictions_of(self.config.task, cohort, rows, np.concatenate(outputs), self.thresholds)
+        return predictions_of(self.config.task, cohort, rows, np.concatenate(outputs), self.decision)
 
     def save(self, path: Path) -> None:
         arrays = {name: tensor.cpu().numpy() for name, tensor in self.network.state_dict().items()}
         decision = {"logit_offset": self.offset.tolist(), "thresholds": self.thresholds.tolist()}
+        if self.calibration:
+            decision["calibration"] = [own.tolist() for own in self.calibration]
         save_arrays(path, arrays, {"shape": self.shape.model_dump(), **decision})
 
 
@@ -73,4 +91,5 @@ def read_model(path: Path, config: RunConfig) -> TrainedModel:
     offset = np.array(notes["logit_offset"], np.float32)
     thresholds = np.array(notes.get("thresholds", 0 * offset), np.float32)
     config = config.model_copy(update={"task": config.task.fixed_to(shape)})
-    return TrainedModel(config, shape, network.eval(), offset, thresholds)
+    calibration = Calibration(*np.array(notes["calibration"], np.float32)) if "calibration" in notes else None
+    return TrainedModel(config, shape, network.eval(), offset, thresholds, calibration)

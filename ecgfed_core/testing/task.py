@@ -17,7 +17,17 @@ from ecgfed_core.config import RunConfig
 from ecgfed_core.config.catalog import Catalog
 from ecgfed_core.config.runfile import RunFile
 from ecgfed_core.config.tables import flatten
-from ecgfed_core.contracts import UNLABELLED, Detail, HeldOut, NoisedSum, Predictions, Recording, Shape, Task
+from ecgfed_core.contracts import (
+    UNLABELLED,
+    Decision,
+    Detail,
+    HeldOut,
+    NoisedSum,
+    Predictions,
+    Recording,
+    Shape,
+    Task,
+)
 from ecgfed_core.data.assessment import predictions_of
 from ecgfed_core.data.pipeline import load_cohort
 from ecgfed_core.errors import UnusableRecordError
@@ -66,7 +76,7 @@ class TaskSuite(PluginSuite):
         cohort, task = load_cohort(config, Observer()), config.task
         rows, shape = np.flatnonzero(cohort.labelled), cohort.shape
         outputs = np.random.default_rng(0).normal(size=(len(rows), shape.outputs)).astype(np.float32)
-        predictions = predictions_of(task, cohort, rows, outputs, np.zeros(shape.outputs, np.float32))
+        predictions = predictions_of(task, cohort, rows, outputs, Decision(0 * outputs[0], 0 * outputs[0]))
         return task, shape, replace(predictions, missed=0 * predictions.missed)
 
     def _details(self) -> Iterator[Detail]:
@@ -170,7 +180,7 @@ class TaskSuite(PluginSuite):
     def test_each_row_gets_its_own_loss_value_and_answer(self) -> None:
         task, shape, predictions = self._predictions()
         counts = task.counts(predictions.targets, shape).sum(0).tolist()
-        offset, thresholds = task.decision(counts, None, shape)
+        offset, thresholds, _ = task.decision(counts, None, shape)
         assert offset.shape == thresholds.shape == (shape.outputs,) and np.isfinite(offset + thresholds).all()
         losses = task.losses(predictions.outputs, predictions.targets)
         answers = task.answers(predictions.outputs, thresholds, shape)

@@ -70,6 +70,9 @@ def _label(model: TrainedModel, read: Read) -> Labelled | Unusable:
     samples: Integers | None = np.rint(examples.samples * (read.rate / shape.rate)).astype(np.int64)
     if shape.unit == "record":
         outputs, samples = task.pool(outputs, np.zeros(len(outputs), np.int64)), None
-    columns = task.answers(outputs, model.thresholds, shape)
+    thresholds = model.thresholds
+    if model.calibration:
+        outputs, thresholds = model.calibration.of(outputs), model.calibration.of(thresholds)
+    columns = task.answers(outputs, thresholds, shape)
     values = task.values(torch.from_numpy(outputs)).float().numpy()
     return Labelled(read.record, columns, values, samples, read.rate, examples.facts, [*examples.notes])
