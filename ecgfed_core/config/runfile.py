@@ -88,7 +88,8 @@ class RunFile:
         if "run_id" not in table:
             found._check_names(table)
         for layer in found.registry.layers_of(_without(table, STAMPS), found.origin):
-            found = replace(found.under(layer), inherited_dataset=found.table["dataset"])
+            inherited = found.table["dataset"] if "dataset" in layer else found.inherited_dataset
+            found = replace(found.under(layer), inherited_dataset=inherited)
         return found
 
     @classmethod
