@@ -21,6 +21,7 @@ from benchmarks.commands import measure
 from benchmarks.namespaces import SERVER_HOST, addresses, hosts, on, set_link, throttle, traced
 from benchmarks.parties import CLASSES, LEADS, Party, parties, write_hospitals
 from benchmarks.stock_superlink import bundle
+from ecgfed_core import counted
 from ecgfed_plugins.commands.deploy.provisioning import provision
 from ecgfed_plugins.dataset.mitdb import DS1, DS2
 from ecgfed_plugins.shared.files import data_home
@@ -155,7 +156,8 @@ def slow(folder: Path) -> str:
     megabytes = (folder / "out" / "model.safetensors").stat().st_size / 1e6
     redialled = party["a"].output.count("Connected to") - 1
     return (
-        f"finished in {minutes:.0f} minutes with one model of {megabytes:.0f} MB; {redialled} reconnection(s)"
+        f"finished in {minutes:.0f} minutes with one model of {megabytes:.0f} MB; "
+        f"{counted(redialled, 'reconnection')}"
     )
 
 

@@ -35,6 +35,7 @@ from ecgfed_core.errors import (
     NoExamplesError,
     RefusedMessageError,
     UnusableRecordError,
+    counted,
     did_you_mean,
 )
 from ecgfed_core.hookspecs import hookimpl
@@ -162,6 +163,7 @@ __all__ = [
     "check_size",
     "choose_folder",
     "client_app",
+    "counted",
     "deal_sites",
     "derive_seed",
     "describe_privacy",

@@ -96,7 +96,7 @@ def carry_out(
     """Train a run that is already resolved."""
     check_installed(config.plugins)
     if config.tensorboard:
-        check_extra("`tensorboard = true`", {"tensorboard": "tensorboard"})
+        check_extra("'tensorboard = true'", {"tensorboard": "tensorboard"})
     if config.init_from and not resume:
         RunFolder(Path(config.init_from)).finished_model()
     with nullcontext(observer) if observer else showing_progress() as watcher:
@@ -116,8 +116,8 @@ def check_extra(user: str, extras: Mapping[str, str]) -> None:
     if missing := [module for module in extras if find_spec(module) is None]:
         extra = extras[missing[0]]
         raise EcgfedError(
-            f"{user} needs the '{extra}' extra. Run `pip install '.[{extra}]'` in the ecgfed checkout, "
-            f"or `pip install {' '.join(missing)}`."
+            f"{user} needs the '{extra}' extra. Run pip install '.[{extra}]' in the ecgfed checkout, "
+            f"or pip install {' '.join(missing)}."
         )
 
 

@@ -45,3 +45,9 @@ def did_you_mean(typed: str, known: Iterable[str]) -> str:
 
 def _is_a_slip(typed: str, name: str) -> bool:
     return typed in name or name in typed or SequenceMatcher(None, typed, name).ratio() >= 0.7
+
+
+def counted(count: int, thing: str) -> str:
+    """As in "1 site", "2,000 records" and "3 classes"."""
+    ending = "" if count == 1 else "es" if thing.endswith("s") else "s"
+    return f"{count:,} {thing}{ending}"

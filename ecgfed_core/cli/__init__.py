@@ -34,7 +34,7 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Federated ECG learning. Start with `ecgfed run quickstart`."""
+    """Federated ECG learning. Start with 'ecgfed run quickstart'."""
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -8,6 +8,7 @@ from rich.table import Table
 from ecgfed_core.api import Result
 from ecgfed_core.console import figure, terminal
 from ecgfed_core.contracts.federation import EVERYONE
+from ecgfed_core.errors import counted
 
 ONCE_BY_EACH = "A patient of two hospitals is covered once by each, so their epsilons add up."
 
@@ -48,7 +49,7 @@ def print_result(result: Result) -> None:
     folds = f", pooled over {len(metrics['folds'])} folds" if "folds" in metrics else ""
     if fold := metrics.get("fold"):
         folds = f", on one fold of {fold['of']} alone (fold {fold['number']})"
-    sites = f"{len(metrics['sites'])} site(s){folds}"
+    sites = f"{counted(len(metrics['sites']), 'site')}{folds}"
     console.print(f"Test on {origin}{test['unit']}s, split by {metrics['split']}, {sites}")
     for part in task.describe(metrics):
         console.print(part, soft_wrap=not isinstance(part, Table))
@@ -60,7 +61,8 @@ def print_result(result: Result) -> None:
     for name, site in metrics["sites"].items():
         if rounds := site["suspended_rounds"]:
             console.print(
-                f"{name} was suspended in {len(rounds)} round(s); history.csv says why.", style="yellow"
+                f"{name} was suspended in {counted(len(rounds), 'round')}; history.csv says why.",
+                style="yellow",
             )
     if privacy := metrics["privacy"]:
         console.print(f"Privacy: {describe_privacy(privacy)}")

@@ -174,8 +174,8 @@ def _why_no_network(name: str) -> str | None:
     place, _, network = name.rpartition(":")
     if place == PASSED:
         return (
-            f"{network} was passed from Python, so it must be given again: `model={network}` to `run` and "
-            f"`load_model`, `plugins=[{network}]` to the rest. For the command line, save it in a file, "
+            f"{network} was passed from Python, so it must be given again: model={network} to 'run' and "
+            f"'load_model', plugins=[{network}] to the rest. For the command line, save it in a file, "
             f'and set the model\'s name in config.toml to "/path/to/my_nets.py:{network}".'
         )
     if file_in(name):
@@ -185,7 +185,7 @@ def _why_no_network(name: str) -> str | None:
 
 def _collect(added: list[type[Plugin]], contract: type[Plugin], plugin: type[Plugin]) -> None:
     if not (isinstance(plugin, type) and issubclass(plugin, contract) and hasattr(plugin, "name")):
-        raise EcgfedError(f"{plugin!r} must be a subclass of {contract.__name__} with a `name`.")
+        raise EcgfedError(f"{plugin!r} must be a subclass of {contract.__name__} with a 'name'.")
     if inspect.isabstract(plugin):
         raise EcgfedError(f"{plugin.__name__} must define {', '.join(sorted(plugin.__abstractmethods__))}.")
     inherited = dict(inspect.getmembers(contract, inspect.isfunction))

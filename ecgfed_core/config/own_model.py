@@ -56,7 +56,7 @@ class Network:
             members = vars(file.load())
         if attribute not in members:
             known = [name for name, own in members.items() if takes_shape(own)]
-            hint = did_you_mean(attribute, known) if known else "Nothing in it takes `shape`."
+            hint = did_you_mean(attribute, known) if known else "Nothing in it takes 'shape'."
             raise EcgfedError(f"{file.path} has no network '{attribute}'. {hint}")
         return found._checked()
 
@@ -72,7 +72,7 @@ class Network:
     def _checked(self) -> Self:
         if not takes_shape(self.factory):
             raise EcgfedError(
-                f"model: {self.name} does not take `shape`. Add that argument to its constructor."
+                f"model: {self.name} does not take 'shape'. Add that argument to its constructor."
             )
         return self
 

@@ -68,7 +68,7 @@ def check_allowed(path: Path, config: Path, kind: str = "plugin") -> None:
     if not is_allowed(path):
         raise EcgfedError(
             f"{config} needs the code in {path}, which you have not run before. "
-            f"If you trust it, allow it with `ecgfed plugins --file {path}`."
+            f"If you trust it, allow it with 'ecgfed plugins --file {path}'."
         )
 
 

@@ -136,7 +136,7 @@ class RunFile:
     def changed(self, data: str | Path | None = None, overrides: Mapping[str, Any] | None = None) -> Self:
         """After `--data` and each `--set`, with its plugin files loaded and its paths absolute."""
         if "sweep" in self.table:
-            raise EcgfedError(f"{self.origin} is a grid of runs. Start it with `ecgfed sweep`.")
+            raise EcgfedError(f"{self.origin} is a grid of runs. Start it with 'ecgfed sweep'.")
         layers, typed = [self._named(nested(key, value)) for key, value in (overrides or {}).items()], Table()
         for layer in layers:
             typed = merge(typed, layer)
@@ -174,7 +174,7 @@ class RunFile:
                 continue
             if (options := dataset.options_for(path.resolve())) is not None:
                 return {"name": dataset.name, **options}
-        raise EcgfedError(f"No dataset recognises {path}. `ecgfed plugins dataset` lists what can be read.")
+        raise EcgfedError(f"No dataset recognises {path}. 'ecgfed plugins dataset' lists what can be read.")
 
     def assemble(self) -> RunConfig:
         """Each setting and plugin checked alone. Recipes fill in what the run leaves open."""
@@ -255,7 +255,7 @@ def _network_as_trained(table: Table, file: Path, config: Path, catalog: Catalog
     """Load the run folder's copy, since the file itself may have been edited for the next experiment."""
     copy, attribute = config.parent.resolve() / NETWORK_COPY / file.name, model_in(table).rpartition(":")[2]
     if not copy.is_file():
-        raise EcgfedError(f"{config} needs the network file {copy}. Restore it, or pass `model=` in Python.")
+        raise EcgfedError(f"{config} needs the network file {copy}. Restore it, or pass model= in Python.")
     if not is_allowed_content((code := NetworkFile.read(copy)).sha256):
         check_allowed(copy, config, "network")
     return catalog.add_network(code, attribute)

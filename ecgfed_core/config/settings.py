@@ -30,8 +30,8 @@ class Split(Options):
     by: Literal["patient", "beat"] = Field("patient", description="What is kept whole.")
     validation: float = Field(0.1, ge=0, lt=1, description="Share that each site keeps for validation.")
     test: float = Field(0.2, ge=0, lt=1, description="Share that each site keeps for the test.")
-    named: str | None = Field(None, description="A dataset's own split; it replaces `test`.")
-    folds: int | None = Field(None, ge=2, le=100, description="Cross-validate; it replaces `test`.")
+    named: str | None = Field(None, description="A dataset's own split; it replaces 'test'.")
+    folds: int | None = Field(None, ge=2, le=100, description="Cross-validate; it replaces 'test'.")
     fold: int | None = Field(None, ge=0, description="Run this fold alone, counted from 0.")
     tune_on: Literal["validation", "training"] = Field(
         "validation", description="Whose scores set thresholds; training includes validation."
@@ -105,7 +105,7 @@ class Train(Options):
 
 
 class Settings(Options):
-    description: str = Field("", description="Shown by `ecgfed runs`.")
+    description: str = Field("", description="Shown by 'ecgfed runs'.")
     seed: int = Field(0, ge=0, lt=2**63, description="Decides the deal, the split and the training.")
     rounds: int = Field(10, ge=0, le=100_000, description="Rounds of training; 0 scores the untrained model.")
     leads: list[str] | None = Field(None, min_length=1, description="By name; else the dataset's choice.")

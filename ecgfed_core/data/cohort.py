@@ -81,7 +81,7 @@ class Cohort:
         for number, (name, size) in enumerate(facts["inputs"].items()):
             path, shape = folder / f"{number}.f32", (len(arrays["targets"]), *size)
             if path.stat().st_size != 4 * np.prod(shape):
-                raise EcgfedError(f"{path} is damaged. Run `ecgfed cache --clear`.")
+                raise EcgfedError(f"{path} is damaged. Run 'ecgfed cache --clear'.")
             inputs[name] = np.asarray(np.memmap(path, np.float32, "r", shape=shape))
         shared = {key.removeprefix(_OF_RECORD): arrays.pop(key) for key in [*arrays] if _OF_RECORD in key}
         facts.update(arrays, inputs=inputs, record_inputs=shared, shape=Shape(**facts["shape"]))

@@ -72,7 +72,7 @@ def _kept(
     observer.progress("Reading records", len(sources), len(sources))
     if not kept:
         example = [f"{note.record}: {note.detail}." for note in notes if note.detail][:1]
-        advice = "Check `leads` and the dataset's options."
+        advice = "Check 'leads' and the dataset's options."
         raise NoExamplesError(
             " ".join([f"{config.dataset.title} gave no examples.", *summarise_notes(notes), *example, advice])
         )

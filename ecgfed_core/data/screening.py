@@ -100,12 +100,12 @@ class Screening:
     def _check(self, examples: RecordExamples) -> None:
         count, title = len(examples.samples), self.config.task.title
         if examples.targets is None or not len(examples.targets) == count > 0:
-            raise EcgfedError(f"{title}: `examples` must give a target for each of one or more examples.")
+            raise EcgfedError(f"{title}: 'examples' must give a target for each of one or more examples.")
         for name in self.config.model.inputs():
             shared, size = name in examples.record_inputs, self._shape.size_of(name)
             given = examples.record_inputs[name] if shared else examples.inputs.get(name)
             if given is None or given.shape != (size if shared else (count, *size)):
-                raise EcgfedError(f"{title}: `examples` must give the input '{name}', each of size {size}.")
+                raise EcgfedError(f"{title}: 'examples' must give the input '{name}', each of size {size}.")
 
 
 def signature(leads: Iterable[Floats]) -> str:

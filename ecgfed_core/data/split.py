@@ -10,7 +10,7 @@ from ecgfed_core.config import RunConfig, Split
 from ecgfed_core.contracts import EXACT_COUNTS
 from ecgfed_core.data.cohort import Cohort
 from ecgfed_core.data.recording import Integers
-from ecgfed_core.errors import EcgfedError
+from ecgfed_core.errors import EcgfedError, counted
 from ecgfed_core.seeds import stream
 
 # Where a deployed site notes its split, which no seed can tell.
@@ -54,7 +54,7 @@ def deal_sites(cohort: Cohort, config: RunConfig) -> dict[str, Holding]:
     way_out = "Use fewer sites or more records."
     if len(present) < len(names):
         raise EcgfedError(
-            f"There are {len(names)} sites, but only {len(present)} {split.by}(s) to deal. {way_out}"
+            f"There are {len(names)} sites, but only {counted(len(present), split.by)} to deal. {way_out}"
         )
     by_row = config.task.counts(cohort.targets[pool], cohort.shape)
     counts = np.zeros((len(present), by_row.shape[1]), np.int64)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ecgfed_core.errors import EcgfedError
+from ecgfed_core.errors import EcgfedError, counted
 from ecgfed_core.federation.checkpoint import Checkpoint
 from ecgfed_core.federation.messages import Report
 from ecgfed_core.learning.soundness import WAY_OUT
@@ -47,7 +47,8 @@ def check_progress(state: Checkpoint) -> None:
 
 def describe_unscored(site: str, report: Report) -> list[str]:
     return [
-        f"The {part} figures lack {count} example(s) of {site}, for which the model's outputs are not finite."
+        f"The {part} figures lack {counted(count, 'example')} of {site}, "
+        "for which the model's outputs are not finite."
         for part, count in report.unscored.items()
     ]
 

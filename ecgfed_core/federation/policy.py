@@ -8,7 +8,7 @@ import numpy as np
 from ecgfed_core.config import RunConfig
 from ecgfed_core.contracts import HeldOut, Job
 from ecgfed_core.data.scorer import Scorer
-from ecgfed_core.errors import EcgfedError
+from ecgfed_core.errors import EcgfedError, counted
 from ecgfed_core.federation.checkpoint import Checkpoint
 from ecgfed_core.federation.history import Status
 from ecgfed_core.federation.link import Link
@@ -31,7 +31,7 @@ def check_introductions(sites: Mapping[str, Introduction], config: RunConfig, li
         for key, value, expected in own.shape.differences(shape):
             raise EcgfedError(f"{site} has {key} {value}, but {first} has {expected}. Make them agree.")
     if (drawn := config.aggregator.how_many(len(sites))) < link.codec.fewest_sites:
-        raise EcgfedError(f"A round has {drawn} site(s), too few for an encrypted sum. Add sites.")
+        raise EcgfedError(f"A round has {counted(drawn, 'site')}, too few for an encrypted sum. Add sites.")
     invited = max(len(sites), sites[first].sites)
     if shared := config.privacy.shared_noise(invited):
         if any(own.sites != invited for own in sites.values()):
@@ -55,7 +55,7 @@ def check_introductions(sites: Mapping[str, Introduction], config: RunConfig, li
         if (names := [site for site, own in sites.items() if part in own.withholds])
     ]
     return notes + [
-        f"{site} leaves out the records of {own.waived} label(s) that the run does not name."
+        f"{site} leaves out the records of {counted(own.waived, 'label')} that the run does not name."
         for site, own in sites.items()
         if own.waived
     ]
@@ -132,7 +132,7 @@ class RoundPolicy:
     ) -> tuple[Change, Verdict]:
         codec, aggregator, weights = self._link.codec, self._config.aggregator, [shares[s] for s in updates]
         if len(updates) < self._fewest:
-            reason = f"{len(updates)} usable update(s), and {self._fewest} needed"
+            reason = f"{counted(len(updates), 'usable update')}, and {self._fewest} needed"
             self._note(f"Round {number} left the model as it was: {reason}.")
             return Change(round=number), Verdict("skipped", reason)
         if self._link.hides_updates:
@@ -147,4 +147,4 @@ class RoundPolicy:
             plain = [codec.decode(update, size) / np.float32(shares[s]) for s, update in updates.items()]
             combined = checked(aggregator.combine(plain, weights), plain[0], aggregator, "combine")
             change = Change(round=number, payload=codec.encode(combined, 1.0))
-        return change, Verdict("combined", f"{len(updates)} site(s)")
+        return change, Verdict("combined", counted(len(updates), "site"))

@@ -69,11 +69,11 @@ class RunFolder:
 
     def read_metrics(self) -> dict[str, Any]:
         if not self.holds_a_run():
-            raise EcgfedError(f"{self.path} is not a run folder. Give the path that `ecgfed run` printed.")
+            raise EcgfedError(f"{self.path} is not a run folder. Give the path that 'ecgfed run' printed.")
         if not self.metrics.exists():
             if any(self.sites.glob(f"*/{HOLDING}")):
-                raise EcgfedError(f"{self.path} is unfinished. Start `ecgfed site` again, with its server.")
-            raise EcgfedError(f"{self.path} is unfinished. Finish it with `ecgfed run {self.path} --resume`.")
+                raise EcgfedError(f"{self.path} is unfinished. Start 'ecgfed site' again, with its server.")
+            raise EcgfedError(f"{self.path} is unfinished. Finish it with 'ecgfed run {self.path} --resume'.")
         try:
             metrics: dict[str, Any] = json.loads(self.metrics.read_bytes())
         except ValueError as error:
@@ -178,7 +178,7 @@ class RunFolder:
             if changed := self.differences(config):
                 raise EcgfedError(
                     f"{self.path} holds a run with another {', '.join(changed)}. "
-                    f"Continue that one with `ecgfed run {self.path} --resume`, or choose another --out."
+                    f"Continue that one with 'ecgfed run {self.path} --resume', or choose another --out."
                 )
         elif self.path.is_file() or any(not entry.name.startswith(".") for entry in self.path.glob("*")):
             raise EcgfedError(f"{self.path} is in use and holds no run. Choose a new or empty --out.")

@@ -17,7 +17,7 @@ class PluginSuite:
 
     def test_has_a_name_and_a_summary(self) -> None:
         assert self.plugin.name.isidentifier()
-        assert type(self.plugin).__doc__, "`ecgfed plugins` shows the docstring's first line"
+        assert type(self.plugin).__doc__, "'ecgfed plugins' shows the docstring's first line"
 
     def test_options_survive_a_run_file(self) -> None:
         options = tomllib.loads(tomli_w.dumps(self.plugin.table()))

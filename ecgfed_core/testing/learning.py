@@ -114,7 +114,7 @@ class LossSuite(PluginSuite):
                 [[1.0, 0, 0], [0, 0, 0], [1, 1, 1], [0, 1, nan], [nan, nan, 0], [nan, 1, nan]]
             )
             return LossSample(torch.tensor([60.0, 9, 1, 40, 91, 50]), rows, (6 * rows - 3).nan_to_num())
-        assert self.plugin.targets == "number", f"override `sample` for '{self.plugin.targets}' targets"
+        assert self.plugin.targets == "number", f"override 'sample' for '{self.plugin.targets}' targets"
         numbers = torch.linspace(-2.5, 2.5, 6)[:, None]
         return LossSample(torch.tensor([1.0, 9, 30, 40, 15, 5]), numbers, numbers)
 

@@ -3,7 +3,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from pydantic import Field
 
-from ecgfed_core import RunConfig
+from ecgfed_core import RunConfig, counted
 from ecgfed_core.contracts import Aggregator, Floats
 
 
@@ -18,8 +18,8 @@ class TrimmedMean(Aggregator):
         sites = config.partitioner.site_count()
         if sites and self.beta and not self._cut(drawn := self.how_many(sites)):
             yield (
-                f"aggregator.beta {self.beta:g} trims none of a round's {drawn} site(s), so this is a plain "
-                "mean. Raise it, or add sites."
+                f"aggregator.beta {self.beta:g} trims none of a round's {counted(drawn, 'site')}, "
+                "so this is a plain mean. Raise it, or add sites."
             )
 
     def combine(self, updates: Sequence[Floats], weights: Sequence[float]) -> Floats:

@@ -15,7 +15,7 @@ LAYOUTS = (".", "WFDBRecords/*/*", "[0-9][0-9]/[0-9][0-9][0-9]", "g[0-9]*", "*/g
 
 
 class Cinc(DxHeaders):
-    """WFDB records with SNOMED codes in `#Dx:`; by default Normal and RBBB of PhysioNet's ecg-arrhythmia."""
+    """WFDB records with SNOMED codes in '#Dx:'; by default Normal and RBBB of PhysioNet's ecg-arrhythmia."""
 
     name = "cinc"
     project, version = "ecg-arrhythmia", "1.0.0"

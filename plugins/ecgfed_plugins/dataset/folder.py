@@ -146,7 +146,7 @@ class Folder(FileDataset, TargetedDataset):
         # A site may hold one class of a run, but a class known nowhere else may be a path one level too high.
         if not more and mapped(first, label_map).casefold() not in map(str.casefold, wanted):
             yield (
-                f"{self.path} has only the class '{first}'. Add another, name it among the run's `classes`, "
+                f"{self.path} has only the class '{first}'. Add another, name it among the run's 'classes', "
                 "or give the folder that holds the class folders."
             )
 
@@ -159,7 +159,7 @@ class Folder(FileDataset, TargetedDataset):
                 layout, self.unrecorded, config.shape.classes, label_map, Path(self.path).name
             )
         elif not self.unrecorded:
-            yield "A label that a site never recorded counts as absent there, unless `unrecorded` names it."
+            yield "A label that a site never recorded counts as absent there, unless 'unrecorded' names it."
 
     def names_patients(self) -> bool:
         return self.one_record_per_patient or self._scan().names_patients

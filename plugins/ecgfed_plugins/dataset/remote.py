@@ -13,7 +13,7 @@ class Remote(Dataset):
 
     name = "remote"
 
-    labels: list[str] = Field(description="The classes. `ecgfed server` fills in all three options.")
+    labels: list[str] = Field(description="The classes. 'ecgfed server' fills in all three options.")
     leads: list[str] = Field(min_length=1, description="The leads that every site must have.")
     per: Unit = Field(description='What the labels belong to: "beat" or "record".')
 

@@ -10,7 +10,7 @@ from ecgfed_plugins.commands.deploy.rules import unsafe
 
 
 class Network(Runtime):
-    """Real sites that dial in to a SuperLink; `ecgfed server` starts it."""
+    """Real sites that dial in to a SuperLink; 'ecgfed server' starts it."""
 
     name = "network"
 
@@ -35,12 +35,12 @@ class Network(Runtime):
 
     def problems(self, config: RunConfig) -> Iterable[str]:
         if self.kit is None or config.dataset.name != "remote":
-            return ['start this with `ecgfed server KIT RUN`, or simulate it with runtime = "local".']
+            return ['start this with "ecgfed server KIT RUN", or simulate it with runtime = "local".']
         return unsafe(config)
 
     def notes(self, config: RunConfig) -> Iterable[str]:
         if config.baselines:
-            yield "Real sites cannot pool their data, so `baselines` trains nothing here."
+            yield "Real sites cannot pool their data, so 'baselines' trains nothing here."
 
     def start(self, job: Job) -> AbstractContextManager[Fleet]:
         from ecgfed_plugins.commands.deploy.handshake import Terms, gather_sites

@@ -15,7 +15,7 @@ A_NUMBER = (
     "To predict a number, put it in a column of its own and "
     'set task = { name = "regression", target = "COLUMN" }.'
 )
-IF_CLASSES = "If these really are classes, list all of the run's in `classes`."
+IF_CLASSES = "If these really are classes, list all of the run's in 'classes'."
 
 # More numbers than this are measurements rather than grades or codes.
 MOST_NUMBERED_CLASSES = 10
@@ -66,7 +66,7 @@ def label_map_problems(config: RunConfig) -> Iterator[str]:
         # A label may be mapped out of the run, but hardly to what is nearly one of its classes.
         if name.casefold() not in classes:
             for near in get_close_matches(name.casefold(), classes, 1, cutoff=0.85):
-                yield f"label_map: '{name}' is not among `classes`. Did you mean '{classes[near]}'?"
+                yield f"label_map: '{name}' is not among 'classes'. Did you mean '{classes[near]}'?"
 
 
 def label_problems(records: Mapping[str, int], config: RunConfig) -> Iterator[str]:
@@ -104,7 +104,8 @@ def label_problems(records: Mapping[str, int], config: RunConfig) -> Iterator[st
 
     if lists := [label for label in records if label.casefold() not in named and is_list(label.casefold())]:
         count, way_out = sum(records[label] for label in lists), SEVERAL_LABELS if single else PART_THEM
-        yield f"{count:,} record(s) have several labels in one: {_some(lists)}. {way_out} {IF_CLASSES}"
+        held = "1 record has" if count == 1 else f"{count:,} records have"
+        yield f"{held} several labels in one: {_some(lists)}. {way_out} {IF_CLASSES}"
 
 
 def _are_measurements(records: Mapping[str, int]) -> bool:

@@ -68,7 +68,7 @@ class CuttingTask(Task):
         if self.examples_are == "records":
             offered = dict(super().inputs(config, shape))
         else:
-            beat = "(batch, leads, samples): the filtered beat in millivolts, with R at index `peak`"
+            beat = "(batch, leads, samples): the filtered beat in millivolts, with R at index 'peak'"
             offered = {"signal": InputSpec(window, beat), **RHYTHM_INPUTS}
             offered["template"] = InputSpec(
                 window, "(batch, leads, samples): the median of the record's beats", True

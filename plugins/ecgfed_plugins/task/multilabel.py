@@ -55,7 +55,7 @@ class Multilabel(TaskOfClasses):
         if config.dataset.unit() != "record":
             yield f"{self.title} needs labels of records, and {title} labels beats. Use other data."
         elif not self.classes_in(config):
-            yield f"{title} has no labels. Check its `labels` column, or list them in `classes`."
+            yield f"{title} has no labels. Check its 'labels' column, or list them in 'classes'."
         else:
             yield from self.class_problems(config)
 

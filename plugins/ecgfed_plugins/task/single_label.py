@@ -89,7 +89,7 @@ class SingleLabel(TaskOfClasses):
         classes, title = self.classes_in(config), config.dataset.title
         yield from self.class_problems(config)
         if len(classes) < 2:
-            yield f"{title} has under two classes. Check its labels, or list all in `classes`."
+            yield f"{title} has under two classes. Check its labels, or list all in 'classes'."
         if self.examples_are == "records" and config.dataset.unit() != "record":
             yield f'task.examples: {title} labels beats, not whole records. Set it to "beats".'
         if point := self.operating_point:

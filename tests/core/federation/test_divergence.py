@@ -119,7 +119,7 @@ def test_examples_without_a_finite_output_are_not_counted_and_are_told_of(monkey
     monkeypatch.setattr(Site, "follow", with_a_bad_beat)
     metrics = train(TINY).metrics
     assert np.sum(metrics["test"]["confusion"]) == np.sum(finished.metrics["test"]["confusion"]) - 1
-    assert "The test figures lack 1 example(s) of site-1" in str(metrics["notes"])
+    assert "The test figures lack 1 example of site-1" in str(metrics["notes"])
 
 
 def test_the_verdict_on_a_network_uses_no_random_state_and_spares_one_that_never_took_the_trial():

@@ -80,7 +80,7 @@ def test_a_site_with_shuffled_labels_is_suspended(name):
     }
     result = train("quickstart", changes, plugins=[faults])
     assert [site for site, own in result.metrics["sites"].items() if own["suspended_rounds"]] == ["site-1"]
-    assert history(result, "all")[-1]["reason"] == "4 site(s)"
+    assert history(result, "all")[-1]["reason"] == "4 sites"
 
 
 def test_under_dp_the_pull_shortens_updates_and_spends_nothing():

@@ -151,7 +151,7 @@ def test_fields_come_from_the_manifest_or_the_header(cli, run_of, strangers, sav
 
     Path("ecgs/manifest.csv").write_text("path,patient\nlisted.hea,\n")
     code, output = cli("predict", folder, "ecgs")
-    assert code == 0 and "has no patient" in output and "3 record(s) unusable" in output
+    assert code == 0 and "has no patient" in output and "3 records unusable" in output
 
 
 def test_a_record_that_lacks_a_lead_says_so(cli, run_of, strangers, save_wfdb):

@@ -27,5 +27,5 @@ def test_flags_reach_the_reader_and_the_detector_without_pytorch(beats):
     flags = "--out check --rate 360 --units 200 --leads II,V1 --set segmenter.threshold=0.45"
     command = [sys.executable, "-c", code, "inspect", "export.txt", *flags.split()]
     text = subprocess.run(command, capture_output=True, check=True, text=True).stdout
-    assert f"1 record(s), {beats} beats; 0 would be left out" in text and "only their owner" in text
+    assert f"1 record, {beats} beats; 0 would be left out" in text and "only their owner" in text
     assert "threshold 0.45" in Path(text.splitlines()[-1]).read_text(encoding="utf-8")

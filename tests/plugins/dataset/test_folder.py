@@ -194,7 +194,7 @@ def test_a_lone_class_must_be_known_to_the_run(tmp_path):
         (["both", "third"], {}),
         (["both", "third"], {"classes": ["A", "B"]}),
     ]:
-        with pytest.raises(EcgfedError, match=r"third has only the class 'C'.*`classes`"):
+        with pytest.raises(EcgfedError, match=r"third has only the class 'C'.*'classes'"):
             classes(*folders, **run)
 
 
@@ -337,7 +337,7 @@ def test_labels_are_judged_once_they_are_mapped(tmp_path, labels, label_map, cla
     [
         ({"label_map": {"CRBB": "RBBB"}}, "has no label 'CRBB'. Did you mean 'CRBBB'"),
         ({"label_map": {"CRBBB": "RBBB", "crbbb": "AF"}}, "'crbbb' counts as 'RBBB' and as 'AF'"),
-        ({"label_map": {"CRBBB": "RBB"}, "classes": ["AF", "RBBB"]}, "'RBB' is not among `classes`"),
+        ({"label_map": {"CRBBB": "RBB"}, "classes": ["AF", "RBBB"]}, "'RBB' is not among 'classes'"),
         ({"classes": ["AF", "af", "RBBB"]}, "differ only in letter case"),
         ({"label_map": {"RBBB": "Block"}, "classes": ["SB", "Block"]}, "several labels in one: 'AF RBBB'"),
     ],

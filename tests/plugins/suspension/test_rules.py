@@ -214,10 +214,10 @@ def test_a_site_that_breaks_is_suspended_at_once_and_returns_when_mended(fault):
         "passed its re-check",
     )
     assert [row["reason"] for row in history(result, "all")][2:] == [
-        "5 site(s)",
-        "4 site(s)",
-        "4 site(s)",
-        "5 site(s)",
+        "5 sites",
+        "4 sites",
+        "4 sites",
+        "5 sites",
     ]
 
 

@@ -231,7 +231,7 @@ def test_a_suspension_leaves_enough_sites_to_sum():
     }
     result = train("quickstart", changes | {"report": False}, plugins=[faults])
     assert result.metrics["sites"]["site-1"]["suspended_rounds"] == [4, 5, 6]
-    assert [row["reason"] for row in history(result, "all")][4:] == ["3 site(s)"] * 2
+    assert [row["reason"] for row in history(result, "all")][4:] == ["3 sites"] * 2
 
 
 class Normalised(Model):

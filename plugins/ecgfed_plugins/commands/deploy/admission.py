@@ -69,9 +69,9 @@ def _unwelcome_plugins(run_file: RunFile, policy: Policy) -> Iterator[str]:
                 yield (
                     f"its policy does not allow {point} '{name}'. Choose another, or ask the site to "
                     + (
-                        f"add it to `{point}` under [allow] in {POLICY}."
+                        f"add it to '{point}' under [allow] in {POLICY}."
                         if point in policy.allow
-                        else f"add `{point} = {json.dumps([*allowed, name])}` under [allow] in {POLICY}."
+                        else f"add {point} = {json.dumps([*allowed, name])} under [allow] in {POLICY}."
                     )
                 )
 

@@ -15,6 +15,7 @@ from ecgfed_core import (
     OwnModel,
     RunConfig,
     check_format,
+    counted,
     did_you_mean,
     exchange,
     initial_network,
@@ -87,7 +88,7 @@ def _invited(job: Job, kit: Kit, terms: Terms) -> list[str]:
     for site in (site for site in terms.sites or () if site not in kit.roster.sites):
         raise EcgfedError(f"runtime.sites: '{site}' is not enrolled. {did_you_mean(site, kit.roster.sites)}")
     if not (sites := sorted(set(terms.sites or kit.roster.sites))):
-        raise EcgfedError(f"{kit.folder} has no site enrolled. Add some with `ecgfed provision --sites`.")
+        raise EcgfedError(f"{kit.folder} has no site enrolled. Add some with 'ecgfed provision --sites'.")
     if terms.quorum and terms.quorum > len(sites):
         raise EcgfedError(f"runtime.quorum is {terms.quorum}, and there are {len(sites)} sites. Lower it.")
     _check_enough(job, len(sites), len(sites))
@@ -105,7 +106,7 @@ def _check_enough(job: Job, sites: int, invited: int) -> None:
     drawn, fewest = job.config.aggregator.how_many(sites), _fewest(job, invited)
     if drawn < Codec.fewest_sites and drawn < fewest:
         raise EcgfedError(
-            f"A round would have {drawn} site(s), and an encrypted sum needs {fewest}. "
+            f"A round would have {counted(drawn, 'site')}, and an encrypted sum needs {fewest}. "
             "Add sites, or raise aggregator.fraction."
         )
     if drawn < fewest:
@@ -162,7 +163,7 @@ def _purpose(config: RunConfig) -> str:
     other = "beat" if shape.unit == "record" else "record"
     return (
         f"Inviting sites that label each {shape.unit} as {outputs}. "
-        f"If they label {other}s instead, add `--set dataset.per={other}`."
+        f"If they label {other}s instead, add --set dataset.per={other}."
     )
 
 

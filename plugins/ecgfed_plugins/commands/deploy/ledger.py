@@ -13,7 +13,16 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from ecgfed_core import Cohort, EcgfedError, Holding, RunConfig, split_independently, split_site, write_file
+from ecgfed_core import (
+    Cohort,
+    EcgfedError,
+    Holding,
+    RunConfig,
+    counted,
+    split_independently,
+    split_site,
+    write_file,
+)
 from ecgfed_core.contracts import HeldOut, Integers, Promise
 from ecgfed_plugins.commands.deploy.policy import Budget
 
@@ -114,7 +123,11 @@ class Ledger(BaseModel):
             f"Spent so far, per {budget.unit}: epsilon {epsilon:g} of {budget.epsilon:g}, "
             f"delta {delta:g} of {budget.delta:g}."
             + (f" Of that epsilon, {reserved:g} is only reserved, for unfinished runs." if reserved else "")
-            + (f" {outside} run(s) without that guarantee are outside these figures." if outside else "")
+            + (
+                f" These figures leave out {counted(outside, 'run')} without that guarantee."
+                if outside
+                else ""
+            )
         )
 
     def split(self, people: People, config: RunConfig, place: int, fewest: int) -> Holding:

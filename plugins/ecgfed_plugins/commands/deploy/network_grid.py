@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from flwr.app import Message
 
-from ecgfed_core import BareGrid, EcgfedError, failure_of
+from ecgfed_core import BareGrid, EcgfedError, counted, failure_of
 from ecgfed_plugins.shared.flower.superlink import TICK, SuperLink
 
 DIALLING_SECONDS = 5.0
@@ -80,7 +80,9 @@ class NetworkGrid(BareGrid):
                     return list(replies.values())
                 if not told and time.monotonic() - started > min(timeout, DIALLING_SECONDS):
                     told, names = True, ", ".join(sorted(self._names[node] for node in pending))
-                    self._note(f"{answered} site(s) answered, and {needed} must. Waiting for {names}.")
+                    self._note(
+                        f"{counted(answered, 'site')} answered, and {needed} must. Waiting for {names}."
+                    )
             time.sleep(TICK)
 
     def _stop(self, failed: Mapping[int, Message]) -> EcgfedError:

@@ -48,7 +48,7 @@ class ApprovedNetworks:
         if not (own := self.names.get((sha256, name.rpartition(":")[2]))):
             raise RefusalError(
                 f"it has not approved this code of {name}. Give its operator the file and the neighbours "
-                f'that it imports. They go in the kit, and `"{name}" = "{sha256}"` under [networks] '
+                f'that it imports. They go in the kit, and "{name}" = "{sha256}" under [networks] '
                 f"in {POLICY}."
             )
         return {**model, "name": own}

@@ -18,6 +18,7 @@ from ecgfed_core import (
     RunFile,
     UnusableRecordError,
     check_options,
+    counted,
     refusal,
     signature,
     summarise_notes,
@@ -33,7 +34,7 @@ PAIRS_NAMED = 4
 NO_PATIENTS = (
     "The data does not say whose each record is, so this site cannot promise an epsilon per patient. For "
     "private runs, name the patients (in a manifest, or as CLASS/PATIENT/FILE), or add "
-    '`--set dataset.one_record_per_patient=true` if that is so, or set `unit = "record"` in policy.toml '
+    '--set dataset.one_record_per_patient=true if that is so, or set unit = "record" in policy.toml '
     "and ask the server for that unit."
 )
 
@@ -119,8 +120,8 @@ class OwnData:
                 [f" {note.record}: {note.detail}." for note in contents.notes if note.detail][:1]
             )
             raise EcgfedError(
-                f"{data} holds readable records of {contents.patients} patient(s), and the policy asks for "
-                f"{policy.fewest_patients}.{example} Look at the files with `ecgfed inspect`."
+                f"{data} holds readable records of {counted(contents.patients, 'patient')}, and the policy "
+                f"asks for {policy.fewest_patients}.{example} Look at the files with 'ecgfed inspect'."
             )
         for line in _describe(contents, policy):
             observer.note(line)
@@ -187,7 +188,7 @@ class OwnData:
             raise EcgfedError(
                 f"{self.data}: the same signal has two labels: {'; '.join(pairs[:PAIRS_NAMED])}{more}. "
                 f'Give each record one label or, if records have several, take "{config.task.name}" out of '
-                f"`task` under [allow] in {POLICY}."
+                f"'task' under [allow] in {POLICY}."
             )
 
 
@@ -211,7 +212,7 @@ def _describe(contents: Contents, policy: Policy) -> Iterable[str]:
     if usable := [name for name in contents.fields if policy.allows_field(name)]:
         yield f"Runs may use its fields {', '.join(usable)}."
     if hidden := [name for name in contents.fields if not policy.allows_field(name)]:
-        yield f"No run may use {', '.join(hidden)}, unless you add them to `fields` in {POLICY}."
+        yield f"No run may use {', '.join(hidden)}, unless you add them to 'fields' in {POLICY}."
     if policy.budget.unit == "patient" and not dataset.names_patients():
         yield NO_PATIENTS
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from pydantic import Field, field_validator
 
-from ecgfed_core import Catalog, EcgfedError, RunConfig, did_you_mean
+from ecgfed_core import Catalog, EcgfedError, RunConfig, counted, did_you_mean
 from ecgfed_core.contracts import Options, PrivacyUnit
 from ecgfed_plugins.commands.deploy.rules import IMPLIED, SITE_POINTS, fields_used
 from ecgfed_plugins.shared.keys.roster import Document
 
 POLICY = "policy.toml"
 _TEMPLATE = """\
-# This site's terms. Only the site changes this file; it is read when `ecgfed site` starts.
+# This site's terms. Only the site changes this file; it is read when 'ecgfed site' starts.
 format = {policy.format}
 
 # Plugins that every run must use. Add "opacus" to insist on differential privacy,
@@ -45,8 +45,8 @@ epsilon = {policy.budget.epsilon}
 delta = {policy.budget.delta}
 
 # What becomes of this site's labels that a run does not name. Any other such label stops the site.
-# `map` counts them as one of the run's classes, as in {{ CRBBB = "RBBB" }}.
-# `waive` leaves them out. It also takes leads and fields that most records lack, and "*" for all of these.
+# 'map' counts them as one of the run's classes, as in {{ CRBBB = "RBBB" }}.
+# 'waive' leaves them out. It also takes leads and fields that most records lack, and "*" for all of these.
 [labels]
 map = {{}}
 waive = []
@@ -131,12 +131,12 @@ class Policy(Document):
         if "task" not in self.allow and config.shape.example != "beat":
             yield (
                 "its policy allows only single labels on beats. For whole records, ask the site to add "
-                f'`task = ["{config.task.name}"]` under [allow] in {POLICY}.'
+                f'task = ["{config.task.name}"] under [allow] in {POLICY}.'
             )
         if names := [name for name in fields_used(config) if not self.allows_field(name)]:
             yield (
                 f"its policy does not let a run use the field {', '.join(names)}. Ask the site to add that "
-                f"to `fields`, above the first table in {POLICY}, as in `fields = {json.dumps(names)}`."
+                f"to 'fields', above the first table in {POLICY}, as in fields = {json.dumps(names)}."
             )
         if (promise := config.privacy.promise()) and promise.unit != self.budget.unit:
             yield f'its policy protects each {self.budget.unit}. Set privacy.unit = "{self.budget.unit}".'
@@ -152,11 +152,12 @@ class Policy(Document):
         if not self.shared_noise:
             yield (
                 'its policy does not trust other sites with its noise. Set privacy.noise = "local", or ask '
-                f"the site to set `shared_noise = true`, above the first table in {POLICY}."
+                f"the site to set shared_noise = true, above the first table in {POLICY}."
             )
         elif getattr(config.privacy, "colluding", 0) < self.least_colluding:
             yield (
-                f"its policy wants shared noise to withstand {self.least_colluding} colluding site(s). "
+                f"its policy wants shared noise to withstand "
+                f"{counted(self.least_colluding, 'colluding site')}. "
                 "Raise privacy.colluding."
             )
 

@@ -54,7 +54,7 @@ def provision(
             )
     for card in cards:
         if not (offered := read_document(Card, card).sites):
-            raise EcgfedError(f"{card} names no site. Give the file that `ecgfed provision --own` wrote.")
+            raise EcgfedError(f"{card} names no site. Give the file that 'ecgfed provision --own' wrote.")
         for name, entry in offered.items():
             if entries.setdefault(name, entry) != entry:
                 raise EcgfedError(f"{card}: '{name}' is enrolled with other keys. Revoke it first.")

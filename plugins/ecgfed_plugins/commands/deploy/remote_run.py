@@ -27,7 +27,7 @@ def deployed_config(spec: RunSpec, overrides: Mapping[str, Any], kit: Path, cata
     _check_chooses_no_records(run_file, written)
     _check_can_be_sent(run_file, written)
     if written.runtime.name != "network":
-        raise EcgfedError("`ecgfed server` trains over the network. To simulate, use `ecgfed run`.")
+        raise EcgfedError("'ecgfed server' trains over the network. To simulate, use 'ecgfed run'.")
     remote = _description(run_file, written) | ({PER: per} if per else {})
     return run_file.replacing(partitioner={"name": "by_site"}, dataset=remote).validate()
 
@@ -47,7 +47,7 @@ def _check_chooses_no_records(run_file: RunFile, config: RunConfig) -> None:
             ):
                 raise EcgfedError(
                     f"{run_file.origin}: dataset.{key} chooses records, which only a site may do. Remove it; "
-                    f"a site can give `--set dataset.{key}=...` itself."
+                    f"a site can give --set dataset.{key}=... itself."
                 )
 
 
@@ -55,7 +55,7 @@ def _check_can_be_sent(run_file: RunFile, config: RunConfig) -> None:
     if mapped := getattr(config.task, "label_map", None):
         raise EcgfedError(
             f"{run_file.origin}: label_map says what a site's labels count as, which only that site may do. "
-            f"Remove it, and start each such site with `{map_options(mapped)}`."
+            f"Remove it, and start each such site with {map_options(mapped)}."
         )
     if isinstance(model := config.model, OwnModel) and not isinstance(model.network.source, NetworkFile):
         raise EcgfedError(

@@ -7,7 +7,7 @@ from ecgfed_core import Out, Overrides, Run, parse_overrides, print_result, stop
 
 
 def server(
-    kit: Annotated[Path, typer.Argument(help="The server's kit, from `ecgfed provision`.")],
+    kit: Annotated[Path, typer.Argument(help="The server's kit, from 'ecgfed provision'.")],
     spec: Run,
     overrides: Overrides = None,
     out: Out = None,

@@ -7,7 +7,7 @@ from ecgfed_core import EcgfedError, parse_overrides, print_result, stopping
 
 
 def site(
-    kit: Annotated[Path, typer.Argument(help="This site's kit, from `ecgfed provision`.")],
+    kit: Annotated[Path, typer.Argument(help="This site's kit, from 'ecgfed provision'.")],
     data: Annotated[
         str | None, typer.Option(metavar="PATH", help="The only data that this site reads.")
     ] = None,

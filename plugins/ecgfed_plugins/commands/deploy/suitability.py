@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from functools import cached_property
 from typing import NamedTuple
 
-from ecgfed_core import Cohort, RunConfig
+from ecgfed_core import Cohort, RunConfig, counted
 from ecgfed_core.contracts import Shape
 from ecgfed_plugins.commands.deploy.own_data import NO_PATIENTS, Contents
 from ecgfed_plugins.commands.deploy.policy import Labels, map_options
@@ -65,7 +65,7 @@ class Suitability:
         if learns_labels(config) and (unit := dataset.unit()) != self.shape.unit:
             told = f"its labels are of {unit}s, and the run's of {self.shape.unit}s."
             if config.shape.unit == unit:
-                told += f" At the server, add `--set dataset.per={unit}`."
+                told += f" At the server, add --set dataset.per={unit}."
             yield Mismatch(told, f"This site cannot take part: {told}")
             return
         for key, own, asked in config.shape.differences(self.shape):
@@ -91,7 +91,7 @@ class Suitability:
         if lacked := [name for name in self.shape.classes if name.casefold() not in own]:
             yield f"it has no class {', '.join(lacked)}."
         if self.outside:
-            yield f"it leaves out {len(self.outside)} class(es) that the run does not name."
+            yield f"it leaves out {counted(len(self.outside), 'class')} that the run does not name."
 
     def advice(self, cohort: Cohort) -> Iterator[str]:
         """For the operator alone. Nothing acts on it, or one patient's label would change others' targets."""
@@ -99,7 +99,7 @@ class Suitability:
             yield (
                 f"The run does not name {self._listed(rare)}. So few patients must not decide whether "
                 "this site takes part, so it goes on without that, and the server is not told. "
-                f"For later runs, consider `{_mapping(rare, self.shape.classes)}`."
+                f"For later runs, consider {_mapping(rare, self.shape.classes)}."
             )
         if self.config.task.targets != "labels":
             return
@@ -109,7 +109,7 @@ class Suitability:
             unknown = [name for name, own in columns if not (own == 1).any()]
             yield (
                 f"This site has no case of {', '.join(caseless)}, so all its records count as negative. "
-                f"If it never recorded that, start it with `{_setting('unrecorded', unknown)}`, "
+                f"If it never recorded that, start it with {_setting('unrecorded', unknown)}, "
                 "and ask the server for a new run."
             )
 
@@ -142,7 +142,7 @@ class Suitability:
         held = [record.leads for record in self.contents.records.values()]
         if lacking := [lead for lead in self.shape.leads if self._lacks(lead, held)]:
             yield Mismatch(
-                f"it has no lead {', '.join(lacking)}. Set `leads` to those that all sites have.",
+                f"it has no lead {', '.join(lacking)}. Set 'leads' to those that all sites have.",
                 f"The run needs lead {', '.join(lacking)}, which most records here lack. Ask the server's "
                 f"operator for other leads{self._or_waive(lacking)}.",
             )
@@ -164,18 +164,18 @@ class Suitability:
         return not having
 
     def _or_waive(self, names: Iterable[str]) -> str:
-        return f", or start the site again with `{_waiving(names)}`" if self.config.privacy.promise() else ""
+        return f", or start the site again with {_waiving(names)}" if self.config.privacy.promise() else ""
 
     def _unsettled_labels(self) -> Iterator[Mismatch]:
         shape = self.shape
         if unsettled := [name for name in self._unwaived if name not in self._rare]:
             held = self._listed(unsettled)
             yield Mismatch(
-                f"it has {len(unsettled)} label(s) that the run does not name. Name them in `classes`, "
-                "or have its operator map or waive them, as its log says.",
+                f"it has {counted(len(unsettled), 'label')} that the run does not name. "
+                "Name them in 'classes', or have its operator map or waive them, as its log says.",
                 f"The run's classes are {', '.join(shape.classes)}, and this site also has {held}. "
-                f"Start the site again with `{_mapping(unsettled, shape.classes)}` to count them as "
-                f"classes of the run, or with `{_waiving(unsettled)}` to leave them out.",
+                f"Start the site again with {_mapping(unsettled, shape.classes)} to count them as "
+                f"classes of the run, or with {_waiving(unsettled)} to leave them out.",
             )
 
 

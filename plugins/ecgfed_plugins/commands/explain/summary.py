@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ecgfed_core import counted
 from ecgfed_plugins.commands.explain import DEFAULT_EXPLAINER
 
 # Above this rank correlation, a network that has learnt nothing is explained much the same.
@@ -33,7 +34,7 @@ def _of_measures(figures: Mapping[str, Any]) -> str:
         drop, share = group["drop"], group["named_share"]
         held = "none" if share is None else f"{share:.0%}"
         sentences.append(
-            f"Over {group['cases']} case(s), the named measures hold {held} of the evidence. "
+            f"Over {counted(group['cases'], 'case')}, the named measures hold {held} of the evidence. "
             f"Setting them to usual {effect.format(name)} by "
             f"{drop['top']:{form}}, against {drop['random']:{form}} for random measures and "
             f"{drop['unusual']:{form}} for the most unusual."
@@ -88,14 +89,15 @@ def _masking(figures: Mapping[str, Any]) -> list[str]:
     masking = f"masking the top-weighted {figures['masked_share']:.0%} of steps"
     if figures["explained"] == "number":
         return [
-            f"For {name}, over {group['cases']} {figures['unit']}(s), {masking} takes the answer back by "
+            f"For {name}, over {counted(group['cases'], figures['unit'])}, {masking} "
+            f"takes the answer back by "
             f"{_against(group['drop'], 'z.3g')}."
             for name, group in figures["called"].items()
         ]
     whole = figures["all"]
-    counted, call = (figures["unit"], "called class") if figures["explained"] == "class" else ("call", "call")
+    unit, call = (figures["unit"], "called class") if figures["explained"] == "class" else ("call", "call")
     return [
-        f"Over {whole['cases']} {counted}(s), {masking} lowers the {call}'s probability by "
+        f"Over {counted(whole['cases'], unit)}, {masking} lowers the {call}'s probability by "
         f"{_against(whole['drop'], 'z.2f')}."
     ]
 

@@ -12,7 +12,7 @@ def export(
     out: Annotated[Path | None, typer.Option(metavar="FILE.onnx", help="Else RUN/model.onnx.")] = None,
 ) -> None:
     """Write a run's model as ONNX."""
-    check_extra("`ecgfed export`", dict.fromkeys(["onnx", "onnxscript", "onnxruntime"], "onnx"))
+    check_extra("'ecgfed export'", dict.fromkeys(["onnx", "onnxscript", "onnxruntime"], "onnx"))
 
     from ecgfed_core import load_model
     from ecgfed_plugins.commands.export.onnx_export import export_onnx

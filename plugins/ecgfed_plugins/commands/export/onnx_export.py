@@ -51,7 +51,7 @@ def export_onnx(model: TrainedModel, out: Path) -> float:
     except torch.onnx.OnnxExporterError as error:
         raise EcgfedError(
             f"PyTorch cannot export {model.config.model.title}: {_first_cause(error)}. "
-            "Use `ecgfed predict` instead."
+            "Use 'ecgfed predict' instead."
         ) from None
     assert program is not None
     proto: Any = program.model_proto
@@ -77,7 +77,7 @@ def export_onnx(model: TrainedModel, out: Path) -> float:
     difference = float((np.abs(theirs - ours) / np.abs(ours).clip(1)).max())
     if not difference < TOLERANCE:
         raise EcgfedError(
-            f"{model.config.model.title} gives other results in ONNX. Use `ecgfed predict` instead."
+            f"{model.config.model.title} gives other results in ONNX. Use 'ecgfed predict' instead."
         )
     write_file(out, content)
     return difference

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from ecgfed_core import parse_overrides, showing_progress, terminal
+from ecgfed_core import counted, parse_overrides, showing_progress, terminal
 from ecgfed_plugins.commands.read_flags import Leads, Rate, Units, read_options_from
 
 
@@ -36,6 +36,8 @@ def inspect(
     for note in summarise_notes(note for row in rows for note in row.notes):
         console.print(note, style="yellow")
     beats, left_out = sum(row.beats or 0 for row in rows), sum(row.left_out for row in rows)
-    console.print(f"{len(rows):,} record(s), {beats:,} beats; {left_out:,} would be left out", style="bold")
+    console.print(
+        f"{counted(len(rows), 'record')}, {beats:,} beats; {left_out:,} would be left out", style="bold"
+    )
     console.print(NOTICE, style="yellow")
     console.print(str(out / INDEX))

@@ -7,7 +7,7 @@ from ecgfed_core import terminal
 
 
 def new_plugin(
-    hook: Annotated[str, typer.Argument(help="A hook point, such as aggregator, or `command`.")],
+    hook: Annotated[str, typer.Argument(help="A hook point, such as aggregator, or 'command'.")],
     name: Annotated[str, typer.Argument(help="What run files will call it, such as my_mean.")],
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="A new folder; else ecgfed-NAME.")] = None,
 ) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ecgfed_core import EcgfedError, FinishedRun, showing_progress, terminal
+from ecgfed_core import EcgfedError, FinishedRun, counted, showing_progress, terminal
 from ecgfed_plugins.commands.read_flags import Leads, Rate, StandIn, Units, read_options_from
 from ecgfed_plugins.shared.notice import NOTICE
 
@@ -63,14 +63,14 @@ def predict(
         writing.write_table(out, watched(answers), model)
     console = terminal()
     for method, count in methods.most_common(SHOWN):
-        console.print(f"{method}: {count} record(s)")
+        console.print(f"{method}: {counted(count, 'record')}")
     for answer in unusable[:SHOWN]:
         console.print(f"No answer for {answer.record}: {answer.reason}", style="yellow")
     if not answered:
         raise EcgfedError(f"No recording could be labelled. {out} gives each one's reason.")
     counts = ", ".join(f"{name} {labels[name]:,}" for name in model.shape.classes)
-    summary = f"Labels by {unit}: {counts}" if labels else f"Answers for {answered:,} {unit}(s)"
-    console.print(f"{summary}; {len(unusable)} record(s) unusable", style="bold")
+    summary = f"Labels by {unit}: {counts}" if labels else f"Answers for {counted(answered, unit)}"
+    console.print(f"{summary}; {counted(len(unusable), 'record')} unusable", style="bold")
     origin = " The model was trained on simulated ECGs." if model.config.dataset.is_simulated() else ""
     console.print(f"{NOTICE}.{origin}", style="yellow")
     console.print(str(out))

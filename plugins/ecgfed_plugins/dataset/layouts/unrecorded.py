@@ -13,13 +13,13 @@ def declaration_problems(layout: Layout, unrecorded: Unrecorded, labels: Collect
     stated = _stated(layout)
     yield from unknown_sites(unrecorded, sorted(set(stated) - {""}))
     for problem in unknown_labels(unrecorded, labels):
-        yield f"{problem} If it is spelt rightly, list it in the run's `classes`."
+        yield f"{problem} If it is spelt rightly, list it in the run's 'classes'."
     for site, own in stated.items():
         for name in declared_at(unrecorded, site) or ():
             if True in own[name.casefold()]:
                 yield (
                     f"unrecorded: {site or 'the data'} has records with '{name}'. "
-                    "Take it out of `unrecorded`, or out of those records."
+                    "Take it out of 'unrecorded', or out of those records."
                 )
 
 
@@ -45,7 +45,7 @@ def undeclared_notes(
     if ignored := [name for name in layout.labels if mapped(name, label_map).casefold() not in wanted]:
         yield (
             f"{title} has labels that the run ignores: {', '.join(ignored)}. "
-            "If one is another spelling of a class, add it to `label_map`."
+            "If one is another spelling of a class, add it to 'label_map'."
         )
 
 

@@ -56,7 +56,7 @@ def _download() -> Path:
         from huggingface_hub import hf_hub_download
     except ImportError:
         raise EcgfedError(
-            f"model.pretrained needs huggingface_hub. Run `pip install huggingface_hub`, or {BY_HAND}."
+            f"model.pretrained needs huggingface_hub. Run 'pip install huggingface_hub', or {BY_HAND}."
         ) from None
     try:
         return Path(hf_hub_download(REPOSITORY, FILE, revision=REVISION, token=False))

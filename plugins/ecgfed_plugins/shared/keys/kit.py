@@ -44,11 +44,11 @@ class Kit:
     def open(cls, folder: Path, *, of_server: bool) -> Kit:
         keys = folder / KEYS
         if not (keys / PRIVATE_KEY).is_file():
-            raise EcgfedError(f"{folder} is not a kit. Give one party's folder from `ecgfed provision`.")
+            raise EcgfedError(f"{folder} is not a kit. Give one party's folder from 'ecgfed provision'.")
         roster = read_document(Roster, folder / ROSTER)
         for path in (keys / PRIVATE_KEY, keys / NODE_KEY):
             if os.name == "posix" and path.stat().st_mode & 0o077:
-                raise EcgfedError(f"Other users can read {path}. Run `chmod -R go= {folder}`.")
+                raise EcgfedError(f"Other users can read {path}. Run 'chmod -R go= {folder}'.")
         own = public_half(read_private_key(keys / PRIVATE_KEY)).decode()
         party = next((party for party, key in roster.sealing_keys.items() if key == own), None)
         if party is None:
@@ -58,7 +58,7 @@ class Kit:
             )
         if (party == SERVER) != of_server:
             command = "server" if party == SERVER else "site"
-            raise EcgfedError(f"{folder} is the kit of '{party}'. Start it with `ecgfed {command}`.")
+            raise EcgfedError(f"{folder} is the kit of '{party}'. Start it with 'ecgfed {command}'.")
         return cls(folder, party, roster)
 
     @contextmanager

@@ -72,8 +72,8 @@ def test_a_bad_request_writes_nothing(cli, tmp_path, arguments, words):
 
 def test_a_wrong_or_unsafe_kit_is_named(cli, kits):
     assert "is not a kit" in cli("server", kits, "quickstart")[1]
-    assert "Start it with `ecgfed site`" in cli("server", kits / "a", "quickstart")[1]
-    assert "Start it with `ecgfed server`" in cli("site", kits / "server", "--data", "simulated")[1]
+    assert "Start it with 'ecgfed site'" in cli("server", kits / "a", "quickstart")[1]
+    assert "Start it with 'ecgfed server'" in cli("site", kits / "server", "--data", "simulated")[1]
     assert "neither a dataset nor a path" in cli("site", kits / "a", "--data", "absent")[1]
     assert "a site sets only" in cli("site", kits / "a", "--data", "simulated", "--set", "rounds=1")[1]
     with Kit.open(kits / "a", of_server=False).in_use():
@@ -91,8 +91,8 @@ def test_a_wrong_or_unsafe_kit_is_named(cli, kits):
         ("dataset={name='mitdb', records=['100']}", "dataset.records chooses records"),
         ("dataset={name='folder', path='absent'}", "must say what it holds"),
         ("dataset.per=patient", '"beat" or "record"'),
-        ("label_map={CRBBB='V'}", "start each such site with `--map CRBBB=V`"),
-        ("runtime=local", "use `ecgfed run`"),
+        ("label_map={CRBBB='V'}", "start each such site with --map CRBBB=V"),
+        ("runtime=local", "use 'ecgfed run'"),
         ("runtime.listen=localhost", "not HOST:PORT"),
         ("runtime.quorum=5", "there are 4 sites"),
         ("runtime.sites=['z']", "'z' is not enrolled"),

@@ -50,7 +50,7 @@ def test_what_the_server_may_not_ask_is_refused_and_logged(visit):
         (None, {"init_from": "/", "plugins": ["code.py"]}, "may not set init_from, plugins"),
         (None, {"model": {"name": "novel"}}, "no model 'novel' installed"),
         ({"dataset.leads": ["II", "V6"]}, None, "no lead V6"),
-        ({"dataset.labels": ["Normal", "LBBB"]}, None, "1 label(s) that the run does not name"),
+        ({"dataset.labels": ["Normal", "LBBB"]}, None, "1 label that the run does not name"),
         ({"dataset.per": "beat"}, None, "its labels are of records"),
     ]
     for overrides, smuggled, words in cases:
@@ -167,7 +167,7 @@ def test_labels_outside_the_run_stop_a_site_until_its_operator_waives_them(own_c
     visit.restart({"labels": {"waive": ["other"]}})
     assert visit.invite(run) == refusal
     visit.restart({"labels": {"waive": ["c rbbb"]}})
-    told = ["it leaves out 1 class(es) that the run does not name."]
+    told = ["it leaves out 1 class that the run does not name."]
     assert visit.invite(run).notes == (told if privacy == "none" else [])
     visit.edit_policy("waive = []", 'waive = ["*"]')
     assert isinstance(visit.begin(run), Introduction) and sum(visit.site._site_run.patients.values()) == 32
@@ -178,7 +178,7 @@ def test_a_mapped_label_counts_as_the_class_and_a_waived_one_is_declared(own_cop
     (visit.data / "CRBBB").mkdir()
     for patient in sorted((visit.data / "RBBB").iterdir())[:18]:
         patient.rename(visit.data / "CRBBB" / patient.name)
-    assert "operator" in visit.invite() and "`--map CRBBB=RBBB`" in visit.log
+    assert "operator" in visit.invite() and "--map CRBBB=RBBB" in visit.log
     visit.restart({"labels": {"map": {"CRBBB": "LBBB"}}})
     assert "operator" in visit.invite()
     visit.restart({"labels": {"waive": ["CRBBB"]}})
@@ -254,9 +254,9 @@ def test_a_task_that_cannot_be_noised_sends_no_figures_and_pays_for_none(visit, 
 
 def test_shared_noise_takes_the_operators_word_and_an_honest_list_of_sites(visit):
     run = {"privacy": DP | {"noise": "shared"}}
-    assert "`shared_noise = true`" in visit.invite(run)
+    assert "shared_noise = true" in visit.invite(run)
     visit.edit_policy("shared_noise = false", "")  # As in a policy from before there was such a thing.
-    assert "`shared_noise = true`" in visit.invite(run)
+    assert "shared_noise = true" in visit.invite(run)
     visit.edit_policy("least_colluding = 1", "shared_noise = true\nleast_colluding = 2")
     assert "withstand 2 colluding" in visit.invite(run)
     run["privacy"]["colluding"] = 2

@@ -86,7 +86,7 @@ def test_a_policy_of_version_0_1_allows_single_labels_until_its_operator_adds_mo
     visit = Visit(kits, exports / "a")
     assert isinstance(visit.invite(), Consent)
     assert "does not allow task 'regression'" in visit.invite(REGRESSION)
-    (line,) = re.findall("`(task = .*?)`", visit.invite(MULTILABEL))
+    (line,) = re.findall("(task = .*?) under", visit.invite(MULTILABEL))
     visit.edit_policy('model = ["compact"]', f'model = ["strip_cnn"]\n{line}')
     assert "does not allow loss 'bce'" in (refusal := visit.invite(MULTILABEL)) and "task" not in refusal
     assert np.sum(finished(visit, STRIPS)[1]["test"]["confusion"]) == 10
