@@ -26,6 +26,7 @@ from ecgfed_core.config.validation import check_options, refusal
 from ecgfed_core.console import figure, showing_progress, stopping, terminal
 from ecgfed_core.data.assessment import assess, by_record
 from ecgfed_core.data.cohort import Cohort, RecordNote
+from ecgfed_core.data.comparison import Comparison, Difference, joining_entry
 from ecgfed_core.data.pipeline import load_cohort, summarise_notes
 from ecgfed_core.data.scorer import NOISED, Scorer
 from ecgfed_core.data.screening import ONE_PATIENT, TWO_LABELS, Screened, Screening, signature
@@ -116,7 +117,9 @@ __all__ = [
     "Catalog",
     "Checkpoint",
     "Cohort",
+    "Comparison",
     "Data",
+    "Difference",
     "EcgfedError",
     "Examples",
     "Final",
@@ -183,6 +186,7 @@ __all__ = [
     "hookimpl",
     "import_file",
     "initial_network",
+    "joining_entry",
     "load_arrays",
     "load_cohort",
     "load_config",

@@ -18,11 +18,17 @@ from ecgfed_core.data.pipeline import fingerprint_of
 from ecgfed_core.errors import EcgfedError
 from ecgfed_core.federation.site_state import SITE_STATE, check_unchanged
 from ecgfed_core.observer import Observer
+from ecgfed_core.storage import write_json
 from ecgfed_core.store.folder import RunFolder, choose_folder
-from ecgfed_core.store.results import gather, pool_folds
+from ecgfed_core.store.results import metrics_of_run, pool_folds
 
 if TYPE_CHECKING:
     import pandas as pd
+
+NO_FINAL_MODEL = (
+    "A private cross-validation has no final model, which would spend epsilon once more. "
+    'For one, run again with split.folds = "none".'
+)
 
 
 @dataclass(frozen=True)
@@ -140,21 +146,72 @@ def _complete(job: Job, resume: bool) -> None:
             folder.keep_network(config)
         if any(folder.path.rglob(SITE_STATE)):
             check_unchanged(folder, fingerprint_of(config.dataset.sources(job.observer)))
-        whole = not (resume and _mend(job)) and folder.metrics.exists()
-        if whole and all(site["test"] for site in folder.read_metrics()["sites"].values()):
-            return
-        if split.folds and split.fold is None:
-            folds = [RunFolder(folder.folds / str(number)) for number in range(split.folds)]
-            for number, fold in enumerate(folds):
-                job.observer.progress("Folds", number, len(folds))
-                single = config.model_copy(update={"split": split.model_copy(update={"fold": number})})
-                _complete(Job(single, fold, job.observer, on_round=job.on_round), resume=True)
-            job.observer.progress("Folds", len(folds), len(folds))
-            pool_folds(folder, folds, config)
-            return
-        with config.runtime.start(job) as fleet:
-            # Imported here so that a runtime's workers can start while PyTorch and Flower load.
-            from ecgfed_core.federation.apps import serve
+        stored = folder.read_metrics() if not (resume and _mend(job)) and folder.metrics.exists() else None
+        if stored and all(site["test"] for site in stored["sites"].values()):
+            metrics = stored
+        else:
+            metrics = _cross_validate(job) if split.folds and split.fold is None else _federate(job)
+        if "folds" in metrics and config.final_model and "final_model" not in metrics:
+            metrics = metrics | _final_model(job, metrics)
+        if config.external_test and not split.leave_out:
+            metrics = metrics | _leave_each_out(job, metrics)
+        if metrics != stored:
+            write_json(folder.metrics, metrics)
 
-            serve(job, fleet)
-        gather(folder, config, config.shape)
+
+def _federate(job: Job) -> dict[str, Any]:
+    with job.config.runtime.start(job) as fleet:
+        # Imported here so that a runtime's workers can start while PyTorch and Flower load.
+        from ecgfed_core.federation.apps import serve
+
+        serve(job, fleet)
+    return metrics_of_run(job.folder, job.config, job.config.shape)
+
+
+def _complete_part(job: Job, path: Path, config: RunConfig, external_test: bool = False) -> RunFolder:
+    """A run within the run, which is resumed like any other."""
+    folder, config = RunFolder(path), config.model_copy(update={"external_test": external_test})
+    _complete(Job(config, folder, job.observer, on_round=job.on_round), resume=True)
+    return folder
+
+
+def _cross_validate(job: Job) -> dict[str, Any]:
+    folds, count = [], job.config.split.folds or 0
+    for number in range(count):
+        job.observer.progress("Folds", number, count)
+        folds.append(_complete_part(job, job.folder.folds / str(number), job.config.with_split(fold=number)))
+    job.observer.progress("Folds", count, count)
+    return pool_folds(job.folder, folds, job.config)
+
+
+def _final_model(job: Job, metrics: Mapping[str, Any]) -> dict[str, Any]:
+    from ecgfed_core.store.final_model import save_final_model  # It brings in PyTorch.
+
+    config = job.config
+    if config.privacy.promise():
+        return {"notes": list(dict.fromkeys([*metrics["notes"], NO_FINAL_MODEL]))}
+    job.observer.note("Training the final model on all patients.")
+    everyone = config.with_split(folds=None, test=0.0, validation=0.0)
+    seconds = _complete_part(job, job.folder.final, everyone).read_metrics()["seconds"]
+    tuned = {"tuned": save_final_model(job.folder, config)}
+    found = config.task.findings({**metrics, **tuned}, config.shape)
+    notes = [f"Final model: {note}" for note in found.pop("notes", [])]
+    return {
+        "final_model": found | tuned | {"seconds": seconds},
+        "notes": metrics["notes"] + notes,
+        "seconds": metrics["seconds"] + seconds,
+    }
+
+
+def _leave_each_out(job: Job, metrics: Mapping[str, Any]) -> dict[str, Any]:
+    """A site that missed its test has None, and gets it on resuming."""
+    config, external = job.config, dict(metrics.get("external", {}))
+    due = [site for site in metrics["sites"] if not external.get(site, {}).get("test")]
+    for done, site in enumerate(due):
+        job.observer.progress("Sites left out", done, len(due))
+        # Real sites stay for as long as a run says that another follows.
+        more = site != due[-1]
+        own = _complete_part(job, job.folder.external / site, config.leaving_out(site), more).read_metrics()
+        external[site] = {"test": own["sites"][site]["test"] and own["test"], "seconds": own["seconds"]}
+        job.observer.progress("Sites left out", done + 1, len(due))
+    return {"external": external}

@@ -49,14 +49,33 @@ def print_result(result: Result) -> None:
     folds = f", pooled over {len(metrics['folds'])} folds" if "folds" in metrics else ""
     if fold := metrics.get("fold"):
         folds = f", on one fold of {fold['of']} alone (fold {fold['number']})"
+    if left_out := metrics.get("left_out"):
+        folds = f", on all of {left_out}, which did not train"
     sites = f"{counted(len(metrics['sites']), 'site')}{folds}"
     console.print(f"Test on {origin}{test['unit']}s, split by {metrics['split']}, {sites}")
     for part in task.describe(metrics):
         console.print(part, soft_wrap=not isinstance(part, Table))
+    for name, site in metrics["sites"].items():
+        if shared := site.get("shared_test"):
+            console.print(
+                f"{name}'s scores are of the model that it uses. {site['model_reason']} {title} "
+                f"{figure(site['test'][leading])}, and with the shared model {figure(shared[leading])}."
+            )
     if rows := side_by_side(metrics):
         table = Table(title, "Alone", "Federated", "Pooled", box=None, pad_edge=False)
         for name, row in rows.items():
             table.add_row(name, *(figure(scores and scores[leading]) for scores in row.values()))
+        console.print(table, soft_wrap=False)
+    if joining := metrics.get("joining"):
+        console.print("Was joining worth it?", *(own["answer"] for own in joining.values()), sep="\n")
+    if external := metrics.get("external"):
+        columns = {"test": "Federated"}
+        if any("pooled" in own for own in external.values()):
+            columns["pooled"] = "Pooled"
+        console.print("External test: on all of a site's patients, of a model that the other sites trained")
+        table = Table(title, *columns.values(), box=None, pad_edge=False)
+        for name, own in external.items():
+            table.add_row(name, *(figure((own.get(key) or {}).get(leading)) for key in columns))
         console.print(table, soft_wrap=False)
     for name, site in metrics["sites"].items():
         if rounds := site["suspended_rounds"]:
@@ -68,4 +87,6 @@ def print_result(result: Result) -> None:
         console.print(f"Privacy: {describe_privacy(privacy)}")
     for note in notes_of(metrics):
         console.print(note, style="yellow")
+    if "final_model" in metrics:
+        console.print("The final model trained on all patients. These scores are those of the folds' models.")
     console.print(f"Run folder ({metrics['seconds']:.0f} s): {result.folder}")

@@ -62,6 +62,14 @@ class RunConfig(Settings):
         table |= {key: table["task"].pop(key) for key in self.task.top_level_options if key in table["task"]}
         return table | {"leads": self.lead_names, "transport": [layer.table() for layer in self.transport]}
 
+    def with_split(self, **changes: Any) -> Self:
+        return self.model_copy(update={"split": self.split.model_copy(update=changes)})
+
+    def leaving_out(self, site: str) -> Self:
+        """The run that gives this site its external test. No part of a cross-validation is held out of it."""
+        whole = self.with_split(folds=None, fold=None, test=0.0) if self.split.folds else self
+        return whole.with_split(leave_out=site).model_copy(update={"baselines": False, "adapt": False})
+
     def rules_out(self, capability: contracts.Capability) -> bool:
         return any(capability in ruled_out_by(plugin) for plugin in self.plugins)
 
@@ -99,6 +107,8 @@ class RunConfig(Settings):
                 'Set split.tune_on = "validation", and split.validation above 0.'
             )
         yield from self._input_problems()
+        if self.external_test or self.split.leave_out:
+            yield from self._external_problems()
         if (promise := self.privacy.promise()) and promise.trusts_other_sites:
             yield from self._shared_noise_problems()
         layers = [layer.name for layer in self.transport]
@@ -107,6 +117,20 @@ class RunConfig(Settings):
         for layer in self.transport[1:]:
             if contracts.PLAINTEXT_UPDATES in ruled_out_by(layer):
                 yield f"{layer.title} works on updates, so it must come before '{layers[0]}' in the list."
+
+    def _external_problems(self) -> Iterator[str]:
+        key = "split.leave_out" if self.split.leave_out else "external_test"
+        if self.privacy.promise():
+            yield (
+                f"{key} cannot go with {self.privacy.title}: each site that is left out would take another "
+                f"run, and spend epsilon again. Remove {key}, or the privacy."
+            )
+        if self.split.by != "patient":
+            yield f'{key} tests on patients that no other site has seen. Set split.by = "patient".'
+        if self.split.named:
+            yield f'{key} tests on a site, and not on a named split. Set split.named = "none".'
+        if self.split.leave_out and self.baselines:
+            yield "a site that is left out cannot train alone. Remove baselines, or use external_test."
 
     def _shared_noise_problems(self) -> Iterator[str]:
         if not self.rules_out(contracts.PLAINTEXT_UPDATES):

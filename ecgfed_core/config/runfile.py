@@ -35,7 +35,7 @@ CONFIG = "config.toml"
 STAMPS = ("format", "run_id", "versions")
 ONLY_FOR_TRAINING = ("loss", "aggregator", "suspension", "transport", "runtime")
 # A description may speak of any other key, and nothing tells of which it does, so a change voids it.
-NOT_DESCRIBED = ("seed", "report", "baselines", "tensorboard", "explainer", "runtime")
+NOT_DESCRIBED = ("seed", "report", "baselines", "external_test", "tensorboard", "explainer", "runtime")
 
 
 def load_config(

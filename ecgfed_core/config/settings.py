@@ -33,6 +33,9 @@ class Split(Options):
     named: str | None = Field(None, description="A dataset's own split; it replaces 'test'.")
     folds: int | None = Field(None, ge=2, le=100, description="Cross-validate; it replaces 'test'.")
     fold: int | None = Field(None, ge=0, description="Run this fold alone, counted from 0.")
+    leave_out: str | None = Field(
+        None, description="A site that does not train; all its patients are the test."
+    )
     tune_on: Literal["validation", "training"] = Field(
         "validation", description="Whose scores set thresholds; training includes validation."
     )
@@ -49,6 +52,8 @@ class Split(Options):
             raise ValueError("give named or folds, not both")
         if self.fold is not None and self.fold >= (self.folds or 0):
             raise ValueError("fold must be below folds")
+        if self.leave_out and self.folds:
+            raise ValueError("give leave_out or folds, not both")
         if self.named and self.by != "patient":
             raise ValueError('a named split keeps records whole, so it needs by = "patient"')
         return self
@@ -115,8 +120,11 @@ class Settings(Options):
     average_last: float = Field(
         0.0, ge=0, le=1, description="The final model is the mean over this share of the last rounds."
     )
+    adapt: bool = Field(True, description="Each site trains the final model on, and keeps that if better.")
     report: bool = Field(True, description="Write the run's report when it ends.")
     baselines: bool = Field(False, description="Also train each site alone, and all data pooled.")
+    external_test: bool = Field(False, description="Also leave each site out in turn, and test on it.")
+    final_model: bool = Field(True, description="After cross-validation, train one model on all patients.")
     tensorboard: bool = Field(False, description="Write each round's figures for TensorBoard.")
     plugin_files: list[str] | None = Field(None, description="Python files whose plugins this run may name.")
     split: Split = Field(default_factory=Split)

@@ -10,7 +10,7 @@ from ecgfed_core.config import RunConfig, Split
 from ecgfed_core.contracts import EXACT_COUNTS
 from ecgfed_core.data.cohort import Cohort
 from ecgfed_core.data.recording import Integers
-from ecgfed_core.errors import EcgfedError, counted
+from ecgfed_core.errors import EcgfedError, counted, did_you_mean
 from ecgfed_core.seeds import stream
 
 # Where a deployed site notes its split, which no seed can tell.
@@ -34,6 +34,11 @@ class Holding:
         """The rows whose scores set thresholds."""
         return np.union1d(self.train, self.validation) if split.tune_on == "training" else self.validation
 
+    def in_external_test(self, left_out: bool) -> Holding:
+        """The site that is left out is tested on all that it holds, and the others on nothing."""
+        none, everything = self.test[:0], np.sort(np.concatenate([self.train, self.validation, self.test]))
+        return Holding(none, none, everything) if left_out else replace(self, test=none)
+
     def digest(self, cohort: Cohort, split: Split) -> str:
         """Of what is trained on. Where patients are kept whole, it is the same however a record is cut."""
         records = cohort.records[self.train]
@@ -51,6 +56,10 @@ def deal_sites(cohort: Cohort, config: RunConfig) -> dict[str, Holding]:
     present, first_row, unit_of_row = np.unique(units[pool], return_index=True, return_inverse=True)
     origins = [cohort.record_sites[record] for record in cohort.records[pool[first_row]].tolist()]
     names = partitioner.site_names(origins)
+    if split.leave_out and split.leave_out not in names:
+        raise EcgfedError(
+            f"split.leave_out: no site '{split.leave_out}'. {did_you_mean(split.leave_out, names)}"
+        )
     way_out = "Use fewer sites or more records."
     if len(present) < len(names):
         raise EcgfedError(
@@ -72,8 +81,9 @@ def deal_sites(cohort: Cohort, config: RunConfig) -> dict[str, Holding]:
     for site, name in enumerate(names):
         own = split_site(cohort, config, pool[site_of_row == site], site)
         test = fixed_test[site_of_test_row == site] if split.named else own.test
-        holdings[name] = replace(own, test=test).labelled(cohort)
-        if not len(holdings[name].train):
+        own = own.in_external_test(name == split.leave_out) if split.leave_out else replace(own, test=test)
+        holdings[name] = own.labelled(cohort)
+        if not len(holdings[name].train) and name != split.leave_out:
             raise EcgfedError(f"{name} is left with nothing to train on. {way_out}")
     if (split.test or split.named or split.folds) and not any(len(own.test) for own in holdings.values()):
         raise EcgfedError(f"No site has a {split.by} to spare for testing. {way_out}")

@@ -8,9 +8,10 @@ import numpy as np
 from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
 from ecgfed_core.contracts import Shape, Spend, Standing, Statistics
+from ecgfed_core.data.comparison import Difference
 from ecgfed_core.errors import EcgfedError
 from ecgfed_core.federation.history import Row
-from ecgfed_core.federation.messages import Introduction
+from ecgfed_core.federation.messages import Adaptation, Introduction, Report
 from ecgfed_core.storage import FORMAT, check_format, write_file
 
 
@@ -29,6 +30,12 @@ class Final(BaseModel):
 
     validation: Statistics
     test: Statistics
+    adaptation: Adaptation | None = None
+    gain: Difference | None = None
+
+    @classmethod
+    def of(cls, report: Report) -> Final:
+        return cls.model_validate(report, from_attributes=True)
 
 
 class Checkpoint(BaseModel):

@@ -18,7 +18,7 @@ from ecgfed_core.federation.link import Link
 from ecgfed_core.federation.replica import FILE as REPLICA
 from ecgfed_core.observer import Observer
 from ecgfed_core.storage import load_arrays, write_file
-from ecgfed_core.store.folder import KEYS, MODEL, PREDICTIONS, RunFolder
+from ecgfed_core.store.folder import ADAPTED_MODEL, ADAPTED_PREDICTIONS, KEYS, MODEL, PREDICTIONS, RunFolder
 
 
 def mend(folder: RunFolder, config: RunConfig, observer: Observer) -> bool:
@@ -26,8 +26,7 @@ def mend(folder: RunFolder, config: RunConfig, observer: Observer) -> bool:
     stale = _mend(folder, config, observer)
     for path in stale:
         observer.note(f"{path} is damaged or missing, and will be written again.")
-    folds = [RunFolder(path) for path in sorted(folder.folds.glob("*")) if path.is_dir()]
-    return any([stale, *(_mend(fold, config, observer) for fold in folds)])
+    return any([stale, *(_mend(part, config, observer) for part in folder.parts)])
 
 
 def _mend(folder: RunFolder, config: RunConfig, observer: Observer) -> list[Path]:
@@ -35,8 +34,11 @@ def _mend(folder: RunFolder, config: RunConfig, observer: Observer) -> list[Path
     stale = [path for path in (folder.metrics, folder.histograms, folder.summary) if _is_damaged(path)]
     if _is_damaged(folder.members):
         raise _beyond_mending(folder.members)
+    if folder.folds.exists():
+        lost = folder.final.exists() and folder.metrics.exists() and not _is_whole(folder.model)
+        return stale + [folder.model] * lost
     if not folder.checkpoint.exists():
-        _check_without_checkpoint(folder, [] if folder.folds.exists() else stale)
+        _check_without_checkpoint(folder, stale)
         return stale
     state = Checkpoint.load(folder.checkpoint)
     if (history := History.of(folder.history, config.task)).lacks(state.settled_bytes, state.recent):
@@ -58,10 +60,16 @@ def _mend(folder: RunFolder, config: RunConfig, observer: Observer) -> list[Path
         folder.model.unlink(missing_ok=True)
         stale.append(folder.model)
     for site, home in homes.items():
-        lost = [path for path in (home / MODEL, home / PREDICTIONS) if not _is_whole(path)]
+        adaptation = state.final[site].adaptation if site in state.final else None
+        names = [
+            MODEL,
+            PREDICTIONS,
+            *(ADAPTED_MODEL, ADAPTED_PREDICTIONS) * bool(adaptation and adaptation.test),
+        ]
+        lost = [home / name for name in names if not _is_whole(home / name)]
         if lost and state.members[site].applied == config.rounds:
             stale += lost
-            # Asked once more for its final counts, the site writes both files.
+            # Asked once more for its final counts, the site writes them all.
             state.final.pop(site, None)
             state.save(folder.checkpoint)
     return stale

@@ -1,16 +1,17 @@
 """Everything that the server and a site can say to each other, and its form in bytes."""
 
 import json
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 import safetensors.numpy
-from pydantic import Field
+from pydantic import Field, model_validator
 from safetensors import SafetensorError
 
 from ecgfed_core.contracts import Options, Shape, Spend
 from ecgfed_core.contracts.suspension import Health
 from ecgfed_core.contracts.task import Detail, Statistics
+from ecgfed_core.data.comparison import Difference
 from ecgfed_core.errors import RefusedMessageError
 
 
@@ -20,7 +21,7 @@ class Hello(Options):
 
 class Introduction(Options):
     shape: Shape
-    size: int = Field(ge=1)
+    size: int = Field(ge=0)
     unit: str = Field(pattern="^[a-z]{1,20}$")
     class_counts: list[float]
     counts_noise: float = Field(0.0, ge=0)
@@ -92,9 +93,25 @@ Withheld = Literal[
 ]
 
 
+class Adaptation(Options):
+    """How a site's own model fared. It has `test` statistics if the site uses it."""
+
+    outcome: Literal["favoured", "not favoured", "diverged", "few patients", "missing class"]
+    test: Statistics | None = None
+
+    @model_validator(mode="after")
+    def _is_tested_if_used(self) -> Self:
+        if (self.outcome == "favoured") != bool(self.test):
+            raise ValueError("only a model that is used has test statistics")
+        return self
+
+
 class Report(Options):
     validation: Statistics
     test: Statistics | None = None
+    adaptation: Adaptation | None = None
+    # The test score of the model that a real site uses, less that of one that it trained alone.
+    gain: Difference | None = None
     health: Health | None = None
     train_loss: float | None = None
     update: bytes | None = None

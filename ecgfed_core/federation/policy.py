@@ -8,7 +8,7 @@ import numpy as np
 from ecgfed_core.config import RunConfig
 from ecgfed_core.contracts import HeldOut, Job
 from ecgfed_core.data.scorer import Scorer
-from ecgfed_core.errors import EcgfedError, counted
+from ecgfed_core.errors import EcgfedError, counted, did_you_mean
 from ecgfed_core.federation.checkpoint import Checkpoint
 from ecgfed_core.federation.history import Status
 from ecgfed_core.federation.link import Link
@@ -30,6 +30,16 @@ def check_introductions(sites: Mapping[str, Introduction], config: RunConfig, li
     for site, own in sites.items():
         for key, value, expected in own.shape.differences(shape):
             raise EcgfedError(f"{site} has {key} {value}, but {first} has {expected}. Make them agree.")
+    if (left_out := config.split.leave_out) and left_out not in sites:
+        raise EcgfedError(f"split.leave_out: {left_out} is not in this run. {did_you_mean(left_out, sites)}")
+    for site in (site for site, own in sites.items() if not own.size and site != left_out):
+        raise EcgfedError(f"{site} has nothing to train on. Run without it.")
+    others, fewest = len(sites) - 1, link.codec.fewest_sites
+    if (left_out or config.external_test) and (not others or config.aggregator.how_many(others) < fewest):
+        raise EcgfedError(
+            f"With one of {len(sites)} sites left out, too few remain: a round needs {fewest}. "
+            f"Add sites, or remove {'split.leave_out' if left_out else 'external_test'}."
+        )
     if (drawn := config.aggregator.how_many(len(sites))) < link.codec.fewest_sites:
         raise EcgfedError(f"A round has {counted(drawn, 'site')}, too few for an encrypted sum. Add sites.")
     invited = max(len(sites), sites[first].sites)
@@ -72,7 +82,7 @@ class RoundPolicy:
         """The sites that train, with their shares. Suspended ones train too: that is their re-check."""
         aggregator, rng = self._config.aggregator, stream(self._config.seed, "select", number)
         members, suspended, counts = self._state.members, self._state.suspended, self._state.counts
-        eligible = [site for site in members if site not in suspended]
+        eligible = [site for site in members if site not in (*suspended, self._config.split.leave_out)]
         drawn = aggregator.select(eligible, rng) if eligible else []
         # A fraction of the sites left in good standing can be too few for an encrypted sum.
         spare = [eligible[index] for index in rng.permutation(len(eligible)) if eligible[index] not in drawn]
@@ -92,6 +102,8 @@ class RoundPolicy:
             for part in get_args(HeldOut):
                 if statistics := getattr(answer.content, part, None):
                     Scorer(self._config.task, self._state.shape, part).scores([statistics])
+            if answer.content and (own := answer.content.adaptation) and own.test:
+                Scorer(self._config.task, self._state.shape, "test").scores([own.test])
         except ValueError, LookupError, TypeError:
             return Answer(failure="reply refused: its counts are misshapen")
         return answer
@@ -99,7 +111,9 @@ class RoundPolicy:
     def review(self, number: int, reports: Mapping[str, Report]) -> None:
         members, rules = self._state.members, self._config.suspension
         health = {site: report.health for site, report in reports.items() if report.health}
-        measured = sum(member.introduction.held_out == "exact" for member in members.values())
+        measured = sum(
+            own.introduction.held_out == "exact" for own in members.values() if own.introduction.size
+        )
         if number == 1 and rules.enabled and len(health) < 2 <= measured:
             self._note("The sites have too little data to measure their health, so none can be suspended.")
         before = {site: member.standing for site, member in members.items()}

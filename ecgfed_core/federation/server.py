@@ -109,9 +109,7 @@ class Server:
 
     def _finish(self) -> None:
         answers, reports = self._instruct(self.config.rounds + 1, "finish", {})
-        final = self.state.final | {
-            site: Final(validation=own.validation, test=own.test) for site, own in reports.items() if own.test
-        }
+        final = self.state.final | {site: Final.of(own) for site, own in reports.items() if own.test}
         if not final:
             raise EcgfedError("No site answered the final request. Repeat the command with --resume.")
         for site in sorted(self.state.members.keys() - final.keys()):

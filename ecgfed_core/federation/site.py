@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from math import isfinite
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ from ecgfed_core.data.cohort import Cohort
 from ecgfed_core.data.recording import Floats, Integers
 from ecgfed_core.data.split import Holding
 from ecgfed_core.errors import EcgfedError, RefusedMessageError
+from ecgfed_core.federation.adaptation import Adapter
 from ecgfed_core.federation.link import Link
 from ecgfed_core.federation.messages import Hello, Instruction, Introduction, Report, Withheld
 from ecgfed_core.federation.replica import Replica
@@ -153,7 +154,11 @@ class Site:
             TrainedModel(config, shape, network, *decision).save(self.folder / MODEL)
             scored["test"] = self._score(report, "test", network, decision, instruction)
             scored["test"].save(self.folder / PREDICTIONS)
-        elif instruction.duty != "tune":
+            if self._adapts(guard):
+                training = partial(self._training, instruction=instruction, state=state, guard=guard)
+                adapter = Adapter(config, self.cohort, self.holding, self.folder, training, self._predict)
+                report["adaptation"] = adapter.adapt(network, guard, instruction)
+        elif instruction.duty != "tune" and self.name != config.split.leave_out:
             train = self.holding.train if guard.releases_training_statistics else None
             checkup = Checkup(self.name, config, self.cohort, train, self.holding.validation, self._outputs)
             health = config.suspension.measure(checkup, network) if config.suspension.enabled else None
@@ -165,6 +170,11 @@ class Site:
                     health = config.suspension.measure_again(checkup, network, health)
             report["health"] = health
         return Report(**report, spent=guard.spent())
+
+    def _adapts(self, guard: Guard) -> bool:
+        config = self.config
+        is_private = config.privacy.promise() or not guard.releases_training_statistics
+        return bool(config.adapt and config.rounds and self.sites > 1 and not is_private)
 
     def _catch_up(self, replica: Replica, number: int, instruction: Instruction) -> None:
         if instruction.snapshot:
@@ -187,19 +197,26 @@ class Site:
         rows, task, detail = getattr(self.holding, part), self.config.task, instruction.detail(part)
         if detail == "tuning":
             rows = self.holding.tuning(self.config.split)
+        # Thresholds and the test in fp32, so that they are those of the saved model on any machine.
+        predictions, lost = self._predict(network, rows, decision, in_fp32=detail != "round")
+        report[part] = task.statistics(predictions, self.cohort.shape, detail)
+        report["unscored"] |= {part: lost} if lost else {}
+        return predictions
+
+    def _predict(
+        self, network: nn.Module, rows: Integers, decision: Decision, in_fp32: bool = True
+    ) -> tuple[Predictions, int]:
+        """With the number of rows that are left out, since their outputs are not finite."""
         outputs = np.zeros((0, self.cohort.shape.outputs), np.float32)
         if len(rows):
-            # Thresholds and the test in fp32, so that they are those of the saved model on any machine.
-            autocast = self._hardware.autocast() if detail == "round" else None
+            autocast = None if in_fp32 else self._hardware.autocast()
             outputs = outputs_of(trained_part(network), self._inputs.examples(rows), autocast).numpy()
         with np.errstate(over="ignore", invalid="ignore"):
             outputs = outputs + decision.offset
         # After the offset, or one of the server's choosing could make a single patient's row fail.
         finite = np.isfinite(outputs).all(1)
-        predictions = predictions_of(task, self.cohort, rows[finite], outputs[finite], decision)
-        report[part] = task.statistics(predictions, self.cohort.shape, detail)
-        report["unscored"] |= {} if finite.all() else {part: int((~finite).sum())}
-        return predictions
+        predictions = predictions_of(self.config.task, self.cohort, rows[finite], outputs[finite], decision)
+        return predictions, int((~finite).sum())
 
     def _update(
         self,

@@ -8,7 +8,9 @@ import numpy as np
 
 from ecgfed_core.config import RunConfig
 from ecgfed_core.contracts import HeldOut, Spend, Statistics, Task
+from ecgfed_core.data.comparison import joining_entry
 from ecgfed_core.data.scorer import Scorer
+from ecgfed_core.federation.adaptation import PRIVATE, REASONS
 from ecgfed_core.federation.checkpoint import Checkpoint, Final
 from ecgfed_core.storage import FORMAT, write_json
 
@@ -38,7 +40,15 @@ def write_summary(path: Path, config: RunConfig, state: Checkpoint, final: Mappi
             "precision": intro.precision,
             "suspended_rounds": member.suspended_rounds,
             "test": scores([final[name].test]) if name in final else None,
+            "model": "shared",
         }
+        if name in final and (adaptation := final[name].adaptation):
+            sites[name]["model_reason"] = REASONS[adaptation.outcome]
+            if adaptation.test:
+                shared = sites[name]["test"]
+                sites[name] |= {"model": "adapted", "test": scores([adaptation.test]), "shared_test": shared}
+        elif config.adapt and promise:
+            sites[name]["model_reason"] = PRIVATE
     totals, notes, test = state.totals, config.notes() + state.notes, scores(everyone)
     curves = Scorer(task, shape, "test").curves(everyone)
     privacy = _privacy({name: member.spent for name, member in state.members.items() if member.spent})
@@ -83,6 +93,10 @@ def write_summary(path: Path, config: RunConfig, state: Checkpoint, final: Mappi
     }
     if config.split.fold is not None:
         metrics["fold"] = {"number": config.split.fold, "of": config.split.folds}
+    if joining := {name: joining_entry(task, name, own.gain) for name, own in final.items() if own.gain}:
+        metrics["joining"] = joining
+    if config.split.leave_out:
+        metrics["left_out"] = config.split.leave_out
     found = task.findings(metrics, shape)
     write_json(path, metrics | found | {"notes": notes + found.get("notes", [])})
 

@@ -20,22 +20,29 @@ from ecgfed_core.learning.trained import TrainedModel, read_model
 from ecgfed_core.learning.weights import write_weights
 from ecgfed_core.observer import Observer
 from ecgfed_core.storage import load_arrays
-from ecgfed_core.store.folder import PREDICTIONS, RunFolder
+from ecgfed_core.store.folder import ADAPTED_MODEL, PREDICTIONS, RunFolder
 
 
 def load_model(
     run: str | Path,
     *,
     site: str | None = None,
+    used_by: str | None = None,
     model: str | Factory | None = None,
     plugins: Iterable[object] = (),
 ) -> TrainedModel:
-    """The final model of a run folder, or a site's last local one, on the CPU and in evaluation mode.
+    """The shared model of a run folder, on the CPU and in evaluation mode.
 
+    `used_by` gives the model that this site uses: its adapted one, if its validation patients favour that.
+    `site` gives its last local model, from before the last averaging.
     `model` is your own network, if it was passed to `run` or its file has moved.
     """
     folder = RunFolder(Path(run))
     path = folder.finished_model()
+    if used_by is not None:
+        if site is not None:
+            raise EcgfedError("site and used_by name two different models. Give one of them.")
+        path = _adapted_model(folder, used_by) or path
     trained = read_model(path, RunFile.stored(folder.config, Catalog(plugins), model))
     if site is not None:
         if (promise := trained.config.privacy.promise()) and promise.trusts_other_sites:
@@ -48,6 +55,11 @@ def reopen_data(
     folder: RunFolder, config: RunConfig, observer: Observer, site: str | None = None
 ) -> tuple[Cohort, Holding]:
     """The cohort, and what one site or else all of them held of it."""
+    if folder.folds.exists():
+        raise EcgfedError(
+            f"The final model of {folder.path} trained on every patient, so none is held out. "
+            f"Give a fold, such as {folder.folds / '0'}."
+        )
     cohort = load_cohort(config, observer, trained=True)
     check_unchanged(folder, cohort.fingerprint)
     noted = {path.parent.name: Holding(**load_arrays(path)[0]) for path in folder.sites.glob(f"*/{HOLDING}")}
@@ -78,8 +90,23 @@ def _is_as_trained(home: Path, held: Holding, cohort: Cohort, config: RunConfig)
     return np.array_equal(np.unique(records) if cohort.shape.unit == "record" else records, tested)
 
 
+def _adapted_model(folder: RunFolder, site: str) -> Path | None:
+    """None if the site uses the shared model. A final model left it no validation patients to choose with."""
+    metrics, path = folder.read_metrics(), folder.sites / site / ADAPTED_MODEL
+    if site not in metrics["sites"]:
+        raise EcgfedError(f"{folder.path} has no site '{site}'. {did_you_mean(site, metrics['sites'])}")
+    if "folds" in metrics or metrics["sites"][site].get("model") != "adapted":
+        return None
+    if not path.exists():
+        raise EcgfedError(
+            f"{path} is missing. An adapted model stays at its site: use that site's run folder."
+        )
+    return path
+
+
 def _local_weights(folder: RunFolder, site: str) -> Floats:
     """A site's model as its own training last left it, before averaging."""
+    folder = RunFolder(folder.final) if folder.folds.exists() else folder
     states = {path.parent.name: path for path in folder.sites.glob(f"*/{SITE_STATE}")}
     if site not in states:
         way_out = did_you_mean(site, states) if states else "Local models stay where they were trained."

@@ -23,12 +23,14 @@ from ecgfed_core.config.own_model import OwnModel
 from ecgfed_core.config.plugin_files import digest_of
 from ecgfed_core.config.runfile import CONFIG, STAMPS, RunFile, RunSpec
 from ecgfed_core.config.tables import flatten, model_in, read_toml, with_model
+from ecgfed_core.data.predictions import Predictions
 from ecgfed_core.data.split import HOLDING
 from ecgfed_core.errors import EcgfedError
 from ecgfed_core.storage import FORMAT, check_format, write_file
 
 RUNS = Path("runs")
 MODEL, PREDICTIONS = "model.safetensors", "test.safetensors"
+ADAPTED_MODEL, ADAPTED_PREDICTIONS = "adapted.safetensors", "adapted_test.safetensors"
 KEYS = "keys"
 _VERSIONED = ("ecgfed", "torch", "flwr", "numpy", "scipy")
 # Changing these between two halves of a run changes nothing about its result.
@@ -38,6 +40,8 @@ _FREE_ON_RESUME = (
     "explainer",
     "report",
     "baselines",
+    "external_test",
+    "final_model",
     "tensorboard",
     "plugin_files",
 )
@@ -58,11 +62,19 @@ class RunFolder:
         self.sites = path / "sites"
         self.network = path / NETWORK_COPY
         self.folds = path / "folds"
+        self.final = path / "final"
+        self.external = path / "external"
         self.record_notes = path / "records.csv"
 
     @property
     def run_id(self) -> str:
         return str(read_toml(self.config)["run_id"])
+
+    @property
+    def parts(self) -> list[RunFolder]:
+        """The runs within this one: its folds, its final model, and one for each site that was left out."""
+        paths = [*sorted(self.folds.glob("*")), self.final, *sorted(self.external.glob("*"))]
+        return [RunFolder(path) for path in paths if path.is_dir()]
 
     def holds_a_run(self) -> bool:
         return self.config.is_file() and "run_id" in read_toml(self.config)
@@ -81,10 +93,18 @@ class RunFolder:
         check_format(self.metrics, metrics.get("format"))
         return metrics
 
+    def predictions_at(self, site: str, adapted: bool) -> Predictions:
+        """On that site's test patients, of its adapted model or else of the shared one."""
+        return Predictions.load(self.sites / site / (ADAPTED_PREDICTIONS if adapted else PREDICTIONS))
+
     def finished_model(self) -> Path:
-        if "folds" in self.read_metrics():
-            raise EcgfedError(f"{self.path} has a model for each fold. Give one, such as {self.folds / '0'}.")
-        if not self.model.exists() and not self.sites.exists():
+        if "folds" in (metrics := self.read_metrics()) and "final_model" not in metrics:
+            way_out = f", or add a final model with 'ecgfed run {self.path} --resume --set final_model=true'"
+            raise EcgfedError(
+                f"{self.path} has a model for each fold. Give one, such as {self.folds / '0'}"
+                f"{'' if metrics['privacy'] else way_out}."
+            )
+        if not (self.model.exists() or self.sites.exists() or self.folds.exists()):
             raise EcgfedError(
                 f"{self.path} holds no model: its server could not read one. Use a site's folder."
             )

@@ -19,8 +19,12 @@ from ecgfed_core.store.folder import MODEL, PREDICTIONS, RunFolder
 
 
 def gather(folder: RunFolder, config: RunConfig, shape: Shape) -> None:
+    write_json(folder.metrics, metrics_of_run(folder, config, shape))
+
+
+def metrics_of_run(folder: RunFolder, config: RunConfig, shape: Shape) -> dict[str, Any]:
     """In a simulation the user is every party, so the result may draw on what the sites kept."""
-    metrics = json.loads(folder.summary.read_bytes())
+    metrics: dict[str, Any] = json.loads(folder.summary.read_bytes())
     curves = metrics.pop("test_curves")
     finished = [folder.sites / name for name, site in metrics["sites"].items() if site["test"]]
     if finished := [site for site in finished if site.exists()]:
@@ -33,7 +37,7 @@ def gather(folder: RunFolder, config: RunConfig, shape: Shape) -> None:
     # Exact counts over training data are not among what a site releases under DP.
     metrics["records"] = None if metrics["privacy"] or not finished else _count_notes(folder)
     metrics["notes"] = [*config.task.chance_notes(metrics["test"]), *metrics["notes"]]
-    write_json(folder.metrics, metrics)
+    return metrics
 
 
 def _assess_all(folder: RunFolder, task: Task, parts: Sequence[Predictions], shape: Shape) -> dict[str, Any]:
@@ -52,16 +56,16 @@ def _count_notes(folder: RunFolder) -> dict[str, Counter[str]]:
     return counts
 
 
-def pool_folds(folder: RunFolder, folds: Sequence[RunFolder], config: RunConfig) -> None:
+def pool_folds(folder: RunFolder, folds: Sequence[RunFolder], config: RunConfig) -> dict[str, Any]:
     """Score every patient once, by the fold's model that did not train on them."""
     each, shape, task = [fold.read_metrics() for fold in folds], config.shape, config.task
     names = list(dict.fromkeys(name for own in each for name in own["sites"]))
     tested: dict[str, list[Predictions]] = defaultdict(list)
     for fold, own in zip(folds, each, strict=True):
         for name in (name for name, site in own["sites"].items() if site["test"]):
-            tested[name].append(Predictions.load(fold.sites / name / PREDICTIONS))
+            tested[name].append(fold.predictions_at(name, adapted=False))
     by_site = {name: by_record(task, Predictions.joined(parts), shape) for name, parts in tested.items()}
-    sites = {
+    sites: dict[str, dict[str, Any]] = {
         name: {
             f"train_{shape.example}s": None,
             "suspended_rounds": sorted({n for own in each for n in _suspensions(own).get(name, ())}),
@@ -70,6 +74,17 @@ def pool_folds(folder: RunFolder, folds: Sequence[RunFolder], config: RunConfig)
         }
         for name in names
     }
+    for name, site in sites.items():
+        adapted = [site["test"] is not None and own["sites"][name].get("model") == "adapted" for own in each]
+        site["model"] = "adapted" if all(adapted) else "mixed" if any(adapted) else "shared"
+        if any(adapted):
+            used = Predictions.joined(
+                [fold.predictions_at(name, own) for fold, own in zip(folds, adapted, strict=True)]
+            )
+            site |= {"test": assess(task, by_record(task, used, shape), shape), "shared_test": site["test"]}
+            site["model_reason"] = (
+                f"Validation favours its adapted model in {sum(adapted)} of {len(folds)} folds."
+            )
     finals = [json.loads(fold.checkpoint.read_bytes())["final"] for fold in folds]
     validation = task.add([own["validation"] for final in finals for own in final.values()], shape)
     lacking = [name for name, site in sites.items() if not site["test"]]
@@ -99,7 +114,7 @@ def pool_folds(folder: RunFolder, folds: Sequence[RunFolder], config: RunConfig)
     }
     for entry, own in [(pooled, pooled), *zip(pooled["folds"], each, strict=True)]:
         entry |= {key: value for key, value in task.findings(own, shape).items() if key != "notes"}
-    write_json(folder.metrics, pooled)
+    return pooled
 
 
 def _suspensions(metrics: Mapping[str, Any]) -> dict[str, list[int]]:

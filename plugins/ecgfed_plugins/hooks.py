@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ecgfed_core import hookimpl
+from ecgfed_core import HOLDING, hookimpl
 from ecgfed_core.contracts import Job
 from ecgfed_plugins.aggregator.class_weighted import ClassWeighted
 from ecgfed_plugins.aggregator.fedadam import FedAdam
@@ -169,9 +169,16 @@ def round_finished(job: Job, number: int, rows: Sequence[Mapping[str, Any]]) -> 
 @hookimpl
 def run_finished(job: Job) -> None:
     try:
-        if job.config.baselines and not isinstance(job.config.runtime, Network):
-            from ecgfed_plugins.commands.run.baselines import add_baselines
+        # Real sites cannot pool their data. Each trains alone as the run ends.
+        if (job.config.baselines or job.config.external_test) and not _is_deployed(job):
+            from ecgfed_plugins.commands.run.baselines import add_baselines, add_pooled_to_external_test
 
-            add_baselines(job)
+            if job.config.baselines:
+                add_baselines(job)
+            add_pooled_to_external_test(job)
     finally:
         report_when_finished(job)
+
+
+def _is_deployed(job: Job) -> bool:
+    return isinstance(job.config.runtime, Network) or any(job.folder.sites.glob(f"*/{HOLDING}"))

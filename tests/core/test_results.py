@@ -21,7 +21,7 @@ from ecgfed_plugins.shared.scores.tally import scores_of
 from tests.support import TINY, model_bytes, train
 
 DIAGNOSIS = TINY | {"dataset": {"name": "simulated", "task": "diagnosis", "patients": 60}, "rounds": 2}
-FOLDS = {"split.folds": 3}
+FOLDS = {"split.folds": 3, "final_model": False}
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +40,7 @@ def test_every_record_is_scored_once_out_of_fold(validated):
     auroc, (low, high) = test["per_class"]["RBBB"]["auroc"], test["intervals"]["per_class"]["RBBB"]["auroc"]
     assert auroc == pytest.approx(roc_auc_score(pooled.targets == 1, pooled.outputs[:, 1]), abs=0.001)
     assert low <= auroc <= high
-    with pytest.raises(EcgfedError, match="a model for each fold"):
+    with pytest.raises(EcgfedError, match=r"a model for each fold.*final_model=true"):
         load_model(validated.folder)
     assert load_model(validated.folder / "folds/2").shape.unit == "record"
 

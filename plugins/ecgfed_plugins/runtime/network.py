@@ -40,7 +40,7 @@ class Network(Runtime):
 
     def notes(self, config: RunConfig) -> Iterable[str]:
         if config.baselines:
-            yield "Real sites cannot pool their data, so 'baselines' trains nothing here."
+            yield "Real sites cannot pool their data, so 'baselines' only has each train alone."
 
     def start(self, job: Job) -> AbstractContextManager[Fleet]:
         from ecgfed_plugins.commands.deploy.handshake import Terms, gather_sites

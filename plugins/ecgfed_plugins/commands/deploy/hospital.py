@@ -72,6 +72,7 @@ class Hospital:
         self._link = lru_cache(1)(kit.link)
         self._site_run: SiteRun | None = None
         self.finished: Result | None = None
+        self._more_follow = False
         # Why the data cannot serve a private run. Only a restart clears it, so no server can probe.
         self.stopped: str | None = None
         # Those of the first private invitation. They too last until a restart, since invitations are free.
@@ -98,7 +99,7 @@ class Hospital:
         """Whether to hang up. A site that has stopped ends with the reason."""
         if self.stopped:
             raise EcgfedError(self.stopped)
-        return bool(self.finished and not stay)
+        return bool(self.finished and not (stay or self._more_follow))
 
     def _answer(self, run_id: str, message: Message) -> Message:
         if not re.fullmatch("[0-9a-f]{16}", run_id):
@@ -315,4 +316,9 @@ class Hospital:
             self._commit(self._ledger.settling([site_run.run_id]))
             self._catalog.run_finished(Job(site_run.config, site_run.folder, self._log))
             self._log.note(f"Run {site_run.run_id} is finished: {site_run.folder.path}")
-            self.finished = Result(site_run.folder.path, site_run.config, site_run.folder.read_metrics())
+            is_part = self._more_follow and site_run.config.split.leave_out
+            self._more_follow = site_run.config.external_test
+            if self._more_follow:
+                self._log.note("Staying for the external test, which is one more run for each site.")
+            if not is_part:
+                self.finished = Result(site_run.folder.path, site_run.config, site_run.folder.read_metrics())

@@ -28,6 +28,10 @@ fewest_patients = {policy.fewest_patients}
 # leave once, with noise, and within its epsilon. In any other run, exact counts leave in every round.
 most_held_out = {policy.most_held_out}
 
+# Whether a model that this site did not train may be tested on all of its patients, as in an external test.
+# Exact counts over them then leave.
+test_all_patients = {test_all_patients}
+
 # The columns of a manifest, or fields of a header, that a run may take as an input or predict.
 fields = {fields}
 
@@ -95,6 +99,7 @@ class Policy(Document):
     insist_on: list[str] = Field(["rsa4096"])
     fewest_patients: int = Field(5, ge=1)
     most_held_out: float = Field(0.4, ge=0, lt=1)
+    test_all_patients: bool = False
     fields: list[str] = Field([])
     shared_noise: bool = False
     least_colluding: int = Field(1, ge=0)
@@ -142,6 +147,11 @@ class Policy(Document):
             yield f'its policy protects each {self.budget.unit}. Set privacy.unit = "{self.budget.unit}".'
         if promise and promise.trusts_other_sites:
             yield from self._objections_to_sharing(config)
+        if (config.external_test or config.split.leave_out) and not self.test_all_patients:
+            yield (
+                "its policy allows no test on all of its patients. Remove external_test and split.leave_out, "
+                f"or ask the site to set test_all_patients = true, above the first table in {POLICY}."
+            )
         if round(config.split.validation + config.split.test, 9) > self.most_held_out:
             yield (
                 f"its policy holds out at most {self.most_held_out:g} of its patients. "
@@ -171,5 +181,8 @@ def default_policy() -> str:
     }
     policy = Policy(allow=allow, fields=["age", "sex"])
     lines = "\n".join(f"{point} = {json.dumps(names)}" for point, names in allow.items())
-    spelt = {key: json.dumps(getattr(policy, key)) for key in ("insist_on", "fields", "shared_noise")}
+    spelt = {
+        key: json.dumps(getattr(policy, key))
+        for key in ("insist_on", "fields", "shared_noise", "test_all_patients")
+    }
     return _TEMPLATE.format(policy=policy, allow=lines, **spelt)

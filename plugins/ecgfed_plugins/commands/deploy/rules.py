@@ -18,7 +18,19 @@ SITE_POINTS = (
     "suspension",
     "transport",
 )
-SITE_SETTINGS = ("seed", "rounds", "leads", "rate", "split", "train", "freeze", "average_last")
+SITE_SETTINGS = (
+    "seed",
+    "rounds",
+    "leads",
+    "rate",
+    "split",
+    "train",
+    "freeze",
+    "average_last",
+    "adapt",
+    "baselines",
+    "external_test",
+)
 # What a policy or a stored invitation means where it is older than these two hook points.
 IMPLIED = {"task": "single_label", "suspension": "skill"}
 

@@ -17,6 +17,8 @@ from ecgfed_core import (
     SITE_STATE,
     Checkpoint,
     Cohort,
+    Difference,
+    EcgfedError,
     Final,
     Holding,
     Instruction,
@@ -40,6 +42,7 @@ from ecgfed_core import (
 from ecgfed_core.contracts import Detail, HeldOut, Predictions, Promise, Statistics
 from ecgfed_plugins.commands.deploy.held_out import HeldOutSums
 from ecgfed_plugins.commands.deploy.ledger import Role
+from ecgfed_plugins.commands.run.baselines import ALONE, gain_over_training_alone
 from ecgfed_plugins.shared.keys.kit import KEYS, Kit
 
 ACCOUNT = "account.json"
@@ -68,7 +71,9 @@ class SiteRun:
         self.run_keys, path = self.home / KEYS, self.home / ACCOUNT
         self.held_out = HeldOutSums(self.home, self.config, self.cohort.shape)
         self._is_private = bool(self.config.privacy.promise())
-        self._labelled = self.holding.labelled(self.cohort)
+        held, left_out = self.holding, self.config.split.leave_out
+        held = held.in_external_test(left_out == self.kit.party) if left_out else held
+        self._labelled = held.labelled(self.cohort)
         # What the server keeps of every site, this site keeps of itself.
         self._account = (
             Checkpoint.load(path) if path.exists() else Checkpoint(weights=self.weights, members={})
@@ -97,9 +102,12 @@ class SiteRun:
 
         Noise protects a few as well as many, and to name a set in a private run would give its size away.
         """
+        roles = ["validation", "test"]
+        if left_out := self.config.split.leave_out:  # That site tests on all, who are enough to train on.
+            roles = [] if left_out == self.kit.party else ["validation"]
         return [
             role
-            for role in ("validation", "test")
+            for role in roles
             if not self._is_private
             and (self.patients[role] or getattr(self.config.split, role))
             and self.patients[role] < self.fewest_patients
@@ -126,6 +134,8 @@ class SiteRun:
         if self._is_private:  # Its health would not leave, and a failure to measure it would tell something.
             unwatched = config.suspension.model_copy(update={"enabled": False})
             config = config.model_copy(update={"suspension": unwatched})
+        if self.too_small:  # Which model it uses, and that model's counts, would tell of those few.
+            config = config.model_copy(update={"adapt": False})
         site = Site(
             self.kit.party,
             config,
@@ -154,7 +164,8 @@ class SiteRun:
         if report.test is not None:
             self._account.tuned = instruction.tuned
             try:
-                self._write_metrics(report, report.test)
+                report = report.model_copy(update={"gain": self._gain(report)})
+                self._write_metrics(report)
             except Exception as error:
                 if not self._is_private or isinstance(error, OSError):
                     raise
@@ -168,9 +179,22 @@ class SiteRun:
             if getattr(report, part) is not None
         }
         changes["unscored"] = {part: rows for part, rows in report.unscored.items() if part not in guarded}
+        if "test" in guarded:
+            changes["gain"] = None
         if "validation" in guarded:
             changes["health"] = None
         return report.model_copy(update=changes)
+
+    def _gain(self, report: Report) -> Difference | None:
+        if not (self.config.baselines and len(self._labelled.train)):
+            return None
+        self.note(f"Training alone, for comparison. That model stays in {self.home / ALONE}.")
+        used = self.folder.predictions_at(self.kit.party, bool(report.adaptation and report.adaptation.test))
+        try:
+            return gain_over_training_alone(self.config, self.cohort, self._labelled, self.home, used)
+        except EcgfedError as error:  # The shared model's figures are still due.
+            self.note(f"Training alone failed: {error}")
+            return None
 
     def _in_place_of(self, part: HeldOut, instruction: Instruction, predictions: Predictions) -> Statistics:
         """A private run's figures leave once, so they wait for the final model."""
@@ -184,7 +208,7 @@ class SiteRun:
         predictions = Predictions(outputs, self.cohort.targets[:0], none, none, outputs, missed)
         return task.statistics(predictions, shape, detail)
 
-    def _write_metrics(self, report: Report, test: Statistics) -> None:
+    def _write_metrics(self, report: Report) -> None:
         name, account = self.kit.party, self._account
         account.members[name].spent = report.spent
         account.notes = [
@@ -194,7 +218,7 @@ class SiteRun:
             account.notes.append(
                 f"The server got them only with noise, at epsilon {promise.epsilon:g} per {promise.unit}."
             )
-        final = {name: Final(validation=report.validation, test=test)}
+        final = {name: Final.of(report)}
         write_summary(self.folder.summary, self.config, account, final)
         gather(self.folder, self.config, self.cohort.shape)
         shutil.rmtree(self.folder.server)

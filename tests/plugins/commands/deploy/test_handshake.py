@@ -45,10 +45,11 @@ def start_sites(kits, exports, monkeypatch):
     done, one_at_a_time = threading.Event(), threading.Lock()
 
     def start(names, dies_at=None, exports=exports):
+        hospitals = {}
         for name in names:
             kit = Kit.open(kits / name, of_server=False)
             stack.enter_context(kit.in_use())
-            hospital = Hospital(kit, str(exports / name), {}, Catalog(), Log(kit.folder))
+            hospitals[name] = hospital = Hospital(kit, str(exports / name), {}, Catalog(), Log(kit.folder))
 
             def answer(run_id, message, hospital=hospital):
                 if (message.metadata.message_type, message.metadata.group_id) == dies_at:
@@ -63,6 +64,7 @@ def start_sites(kits, exports, monkeypatch):
             (thread := threading.Thread(target=serve, args=[supernode.SuperNode(kit, answer, print)])).start()
             stack.callback(thread.join)
             stack.callback(done.set)
+        return hospitals
 
     with ExitStack() as stack:
         yield start
@@ -162,3 +164,31 @@ def test_sites_share_their_noise_and_the_server_gets_noised_figures(kits, export
     exact = np.sum([each["test"]["confusion"] for each in own], 0)
     test = metrics["test"]
     assert 0 < abs(test["accuracy"] - exact.trace() / exact.sum()) < 5 * test["noise"]["accuracy"] < 0.25
+
+
+def test_real_sites_train_alone_and_are_left_out_in_turn_if_their_policies_allow(
+    kits, start_sites, monkeypatch
+):
+    for name in "ab":
+        policy = kits / name / "policy.toml"
+        policy.write_text(policy.read_text().replace("test_all_patients = false", "test_all_patients = true"))
+    sites, hung_up = start_sites("ab"), []
+    asked = RUN | {"rounds": 1, "baselines": True, "external_test": True}
+
+    def begin(server, begin=Server._begin):
+        hung_up.extend(site.is_done(stay=False) for site in sites.values())
+        return begin(server)
+
+    monkeypatch.setattr(Server, "_begin", begin)
+    result = run_server(kits / "server", asked, overrides={"runtime.sites": ["a", "b"]})
+    assert hung_up and not any(hung_up) and not (result.folder / "sites").exists()
+    for name in "ab":
+        own = sites[name].finished
+        assert sites[name].is_done(stay=False) and own.folder.name == RunFolder(result.folder).run_id
+        alone = RunFolder(own.folder / "sites" / name / "alone").read_metrics()["test"]
+        entry = result.metrics["joining"][name]
+        assert entry == own.metrics["joining"][name] and entry["patients"] == 10
+        assert entry["difference"] == pytest.approx(
+            own.metrics["test"][entry["score"]] - alone[entry["score"]]
+        )
+        assert np.sum(result.metrics["external"][name]["test"]["confusion"]) == 50

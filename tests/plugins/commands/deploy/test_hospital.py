@@ -353,3 +353,22 @@ def test_a_run_id_cannot_name_a_place(visit):
     visit.run_id = "../../elsewhere"
     assert "refused the message" in visit.send(protocol.INVITE, Invitation.to(visit.config, ["a"]), Consent)
     assert not (visit.kits / "elsewhere").exists()
+
+
+@pytest.mark.parametrize("private", [False, True])
+def test_the_gain_over_training_alone_stays_here_if_the_run_is_private_or_the_patients_few(
+    kits, exports, private
+):
+    visit = Visit(kits, exports / "a")
+    visit.edit_policy("fewest_patients = 5", "fewest_patients = 11")
+    visit.begin({"baselines": True} | ({"privacy": DP} if private else {}))
+    report = visit.instruct("finish", 2)
+    assert report.gain is None and report.adaptation is None
+    own = RunFolder(kits / "a" / "runs" / visit.run_id).read_metrics()
+    assert own["joining"]["a"]["difference"] is not None
+
+
+@pytest.mark.parametrize("key", ["external_test", "split.leave_out"])
+def test_no_run_tests_on_all_patients_unless_the_policy_allows_it(kits, exports, key):
+    asked = {key: "a" if "." in key else True}
+    assert "allows no test on all of its patients" in Visit(kits, exports / "a").invite(asked)

@@ -18,7 +18,7 @@ RECORDS = {"name": "simulated", "task": "diagnosis"}
 
 
 def test_every_setting_is_sent_unless_it_is_the_servers_alone():
-    servers = {"description", "init_from", "report", "baselines", "tensorboard", "plugin_files"}
+    servers = {"description", "init_from", "report", "final_model", "tensorboard", "plugin_files"}
     assert Settings.model_fields.keys() - {*SENT_KEYS} == servers
 
 

@@ -19,7 +19,9 @@ def test_all_three_are_scored_on_each_sites_own_test_set_and_the_run_is_unchange
     code, output = cli("run", plain.folder, "--resume", "--set", "baselines=true", "--set", "report=true")
     metrics = train(plain.folder, resume=True).metrics
     assert code == 0 and "Alone" in output and model_bytes(plain) == weights
-    assert {key: value for key, value in metrics.items() if key != "baselines"} == plain.metrics
+    assert {
+        key: value for key, value in metrics.items() if key not in ("baselines", "joining")
+    } == plain.metrics
     for name, site in metrics["sites"].items():
         for kind in ("alone", "pooled"):
             assert supports(metrics["baselines"][kind]["sites"][name]) == supports(site["test"])
@@ -41,6 +43,7 @@ def test_a_site_alone_cannot_find_a_class_that_it_never_trained_on(tmp_path):
         "rounds": 8,
         "train.learning_rate": 0.003,
         "baselines": True,
+        "final_model": False,
         "runtime.workers": 2,
     }
     metrics = train(TINY, overrides | {"split": {"folds": 2, "validation": 0.0}}, data=tmp_path).metrics
