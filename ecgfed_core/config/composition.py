@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 JOBS = {
     "choose the sites": ("select", "how_many"),
     "weight the sites": ("weight", "site_weight"),
+    "correct the drift": ("correction",),
     "combine the updates": ("combine",),
     "step the model": ("step",),
 }
@@ -62,6 +63,9 @@ class Composed(Aggregator):
                 own()
 
         return regularise
+
+    def correction(self, drift: Floats) -> Floats | None:
+        return self._doer("correct the drift").correction(drift)
 
     def combine(self, updates: Sequence[Floats], weights: Sequence[float]) -> Floats:
         return self._doer("combine the updates").combine(updates, weights)

@@ -146,6 +146,8 @@ class RunConfig(Settings):
         for part in self.aggregator.members():
             if any(overrides(part, contracts.Aggregator, method) for method in ("weight", "site_weight")):
                 yield f"{part.title} weights the sites, and shared noise needs all alike. Choose another."
+            if overrides(part, contracts.Aggregator, "correction"):
+                yield f"{part.title} corrects local models, and shared noise has none. Choose another."
 
     def _input_problems(self) -> Iterator[str]:
         offered = self.task.inputs(self, self.task.shape(self))

@@ -32,8 +32,8 @@ SERVER, EVERYONE = "server", "all"
 class Aggregator(Plugin):
     """The defaults are a mean of the updates, weighted by site size and added to the model.
 
-    It has five jobs: choose, weight, regularise, combine and step. A run may list several aggregators, and
-    each job is then done by the one that defines it.
+    It has six jobs: choose, weight, regularise, correct, combine and step. A run may list several
+    aggregators, and each job is then done by the one that defines it.
     """
 
     hook_point = "aggregator"
@@ -59,6 +59,14 @@ class Aggregator(Plugin):
     def regulariser(self, parameters: Sequence[Tensor]) -> Callable[[], None]:
         """At a site, given the global model: what adds to `.grad` before each step. It must use no data."""
         return lambda: None
+
+    def correction(self, drift: Floats) -> Floats | None:
+        """At a site: what is added to the gradient in each step of a round.
+
+        `drift` is the site's local model less the global one that followed it, summed over the rounds so far.
+        Each round counts as if it had had the full learning rate.
+        """
+        return None
 
     def combine(self, updates: Sequence[Floats], weights: Sequence[float]) -> Floats:
         """At the server: one change from the sites' updates. Overriding this needs plaintext."""

@@ -29,6 +29,7 @@ from ecgfed_core.data.recording import Floats, Integers
 from ecgfed_core.data.split import Holding
 from ecgfed_core.errors import EcgfedError, RefusedMessageError
 from ecgfed_core.federation.adaptation import Adapter
+from ecgfed_core.federation.drift import corrected
 from ecgfed_core.federation.link import Link
 from ecgfed_core.federation.messages import Hello, Instruction, Introduction, Report, Withheld
 from ecgfed_core.federation.replica import Replica
@@ -235,11 +236,11 @@ class Site:
             return {"withheld": "privacy budget is spent"}
         else:
             config, training = self.config, self._training(network, number, instruction, state, guard)
-            regulariser = config.aggregator.regulariser
+            regulariser, drift = corrected(config, network, replica.weights, state, number)
             loss = train_round(
                 training, guard, config.train, number, config.rounds, self.on_progress, regulariser
             )
-            state.round, state.weights = number, read_weights(network)
+            state.round, state.weights, state.drift = number, read_weights(network), drift
             state.train_loss = loss if loss is not None and isfinite(loss) else None
             state.save(self.folder / SITE_STATE)
         update = (state.weights - replica.weights)[replica.moving]

@@ -32,17 +32,20 @@ class SiteState:
     guard: dict[str, Any] = field(default_factory=dict)
     # The local model of `round` or, under shared noise, the site's term of that round's sum.
     weights: NDArray[Any] = field(default_factory=lambda: np.zeros(0, np.float32))
+    # As `Aggregator.correction` got it in that round. It is kept only for an aggregator that uses it.
+    drift: NDArray[Any] | None = None
 
     @classmethod
     def load(cls, path: Path) -> SiteState:
         arrays, notes = load_arrays(path)
         notes.pop("records", None)  # Format 1 has another kind of signature under this name.
-        return cls(guard=notes.pop("ledger"), **notes, weights=arrays["weights"])
+        return cls(guard=notes.pop("ledger"), **notes, **arrays)
 
     def save(self, path: Path) -> None:
         notes = dict(vars(self))
         notes["ledger"] = notes.pop("guard")
-        save_arrays(path, {"weights": notes.pop("weights")}, notes)
+        arrays = {key: array for key in ("weights", "drift") if (array := notes.pop(key)) is not None}
+        save_arrays(path, arrays, notes)
 
 
 def site_states(folder: RunFolder) -> list[SiteState]:

@@ -11,6 +11,7 @@ from ecgfed_plugins.aggregator.fedavg import FedAvg
 from ecgfed_plugins.aggregator.fedavgm import FedAvgM
 from ecgfed_plugins.aggregator.fedprox import FedProx
 from ecgfed_plugins.aggregator.median import Median
+from ecgfed_plugins.aggregator.scaffold import Scaffold
 from ecgfed_plugins.aggregator.trimmed_mean import TrimmedMean
 from ecgfed_plugins.commands.audit.command import audit
 from ecgfed_plugins.commands.compare.command import compare
@@ -129,7 +130,7 @@ def register_privacy(register: Register) -> None:
 
 @hookimpl
 def register_aggregators(register: Register) -> None:
-    _each(register, FedAvg, ClassWeighted, FedProx, FedAvgM, FedAdam, Median, TrimmedMean)
+    _each(register, FedAvg, ClassWeighted, FedProx, Scaffold, FedAvgM, FedAdam, Median, TrimmedMean)
 
 
 @hookimpl

@@ -12,7 +12,7 @@ from ecgfed_core.contracts import Aggregator
 from ecgfed_core.learning.weights import read_weights
 from tests.support import TINY, history, hooks_for, model_bytes, stored_weights, train, train_and_stop
 
-SUMMING = ["class_weighted", "fedprox", "fedadam"]
+SUMMING = ["class_weighted", "fedprox", "fedadam", "scaffold"]
 SORTING = [{"name": "median"}, {"name": "trimmed_mean", "beta": 0.34}]
 DP = {
     "model": "spectral_mlp",
