@@ -18,6 +18,7 @@ from ecgfed_plugins.commands.compare.command import compare
 from ecgfed_plugins.commands.deploy.provision_command import provision
 from ecgfed_plugins.commands.deploy.server_command import server
 from ecgfed_plugins.commands.deploy.site_command import site
+from ecgfed_plugins.commands.deploy.survey_command import survey
 from ecgfed_plugins.commands.evaluate.command import evaluate
 from ecgfed_plugins.commands.explain.command import explain
 from ecgfed_plugins.commands.export.command import export
@@ -156,7 +157,7 @@ def register_runtimes(register: Register) -> None:
 @hookimpl
 def register_commands(register: Register) -> None:
     _each(register, inspect, sweep, report, compare, explain, audit, predict, evaluate, export)
-    _each(register, provision, server, site, new_plugin)
+    _each(register, provision, survey, server, site, new_plugin)
 
 
 @hookimpl

@@ -47,4 +47,4 @@ class Network(Runtime):
         from ecgfed_plugins.shared.keys.kit import Kit
 
         kit = Kit.open(Path(str(self.kit)), of_server=True)
-        return gather_sites(job, kit, Terms(self.sites, self.quorum, self.timeout, self.listen))
+        return gather_sites(job, kit, Terms.of(self))

@@ -9,13 +9,14 @@ from ecgfed_core import Catalog, EcgfedError, RunConfig, RunFile, check_installe
 from ecgfed_plugins.commands.deploy.networks import ApprovedNetworks
 from ecgfed_plugins.commands.deploy.policy import POLICY, Policy
 from ecgfed_plugins.commands.deploy.protocol import (
+    MODEL_KEYS,
     OLDER_KEYS,
     SENT_KEYS,
     Invitation,
     RefusalError,
     plugin_packages,
 )
-from ecgfed_plugins.commands.deploy.rules import IMPLIED, SITE_POINTS, unsafe
+from ecgfed_plugins.commands.deploy.rules import IMPLIED, MODEL_POINTS, SITE_POINTS, unsafe, unsafe_to_score
 
 
 def refuse_for(reasons: Iterable[str]) -> None:
@@ -25,16 +26,41 @@ def refuse_for(reasons: Iterable[str]) -> None:
 
 def admit(invitation: Invitation, policy: Policy, networks: ApprovedNetworks, catalog: Catalog) -> RunConfig:
     """Names are checked before any plugin sees an option, and nothing here touches a file."""
-    table = json.loads(invitation.run)
-    refuse_for(_beyond_the_servers_say(table))
-    fixed = IMPLIED | {"partitioner": "by_site", "runtime": "local"}
-    run_file = RunFile.of(fixed, "the run", catalog).under(table)
-    model = networks.in_place_of(run_file.table["model"])
-    run_file = replace(run_file, table=run_file.table | {"model": model})
-    refuse_for(_unwelcome_plugins(run_file, policy))
+    run_file = _as_sent(invitation, (*SENT_KEYS, *OLDER_KEYS), networks, catalog)
+    refuse_for(_unwelcome_plugins(run_file, policy, SITE_POINTS))
     config = run_file.validate()
     refuse_for([*unsafe(config), *policy.objections(config), *_missing_extras(config)])
     return config
+
+
+def admit_model(
+    invitation: Invitation, policy: Policy, networks: ApprovedNetworks, catalog: Catalog
+) -> RunConfig:
+    """As `admit`, for a model that is only scored."""
+    refuse_for(policy.objections_to_testing_all())
+    run_file = _as_sent(invitation, MODEL_KEYS, networks, catalog)
+    refuse_for(_unwelcome_plugins(run_file, policy, MODEL_POINTS))
+    config = for_scoring(run_file)
+    if (privacy := policy.insisted_privacy(catalog)) and not isinstance(config.privacy, privacy):
+        raise RefusalError(f"its policy insists on '{privacy.name}'. Add '--set privacy={privacy.name}'.")
+    refuse_for([*unsafe_to_score(config), *policy.objections_to_reading(config), *_missing_extras(config)])
+    return config
+
+
+def for_scoring(run_file: RunFile) -> RunConfig:
+    """Privacy only adds noise to the sums here, so what it asks of training must not change the model."""
+    unprotected = run_file.replacing(privacy=run_file.registry.defaults["privacy"]).validate()
+    return unprotected.model_copy(update={"privacy": run_file.assemble().privacy})
+
+
+def _as_sent(
+    invitation: Invitation, keys: Iterable[str], networks: ApprovedNetworks, catalog: Catalog
+) -> RunFile:
+    table = json.loads(invitation.run)
+    refuse_for(_beyond_the_servers_say(table, keys))
+    fixed = IMPLIED | {"partitioner": "by_site", "runtime": "local"}
+    run_file = RunFile.of(fixed, "the run", catalog).under(table)
+    return replace(run_file, table=run_file.table | {"model": networks.in_place_of(run_file.table["model"])})
 
 
 def other_versions(invitation: Invitation) -> Iterator[str]:
@@ -47,16 +73,16 @@ def other_versions(invitation: Invitation) -> Iterator[str]:
             yield f"it has {package} {own[package]}, and the server {wanted}. Install the same."
 
 
-def _beyond_the_servers_say(table: dict[str, Any]) -> Iterator[str]:
-    extra = table.keys() - {*SENT_KEYS, *OLDER_KEYS}
+def _beyond_the_servers_say(table: dict[str, Any], keys: Iterable[str]) -> Iterator[str]:
+    extra = table.keys() - {*keys}
     if extra := extra | table.get("task", {}).keys() & {"label_map"}:
         yield f"the server may not set {', '.join(sorted(extra))}."
     if table["dataset"]["name"] != "remote":
         yield "the server may not choose its data or filter its records."
 
 
-def _unwelcome_plugins(run_file: RunFile, policy: Policy) -> Iterator[str]:
-    for point in SITE_POINTS:
+def _unwelcome_plugins(run_file: RunFile, policy: Policy, points: Iterable[str]) -> Iterator[str]:
+    for point in points:
         if point in run_file.unnamed:  # A default could change after this check.
             yield f"the run names no {point}."
         specs = run_file.table[point]

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 
 from flwr.app import Message
@@ -22,7 +22,7 @@ from ecgfed_core import (
     read_toml,
     write_json,
 )
-from ecgfed_core.contracts import PLAINTEXT_UPDATES, SERVER, Codec, Fleet, Job, Options
+from ecgfed_core.contracts import PLAINTEXT_UPDATES, SERVER, Codec, Fleet, Job, Options, Runtime
 from ecgfed_plugins.commands.deploy import protocol
 from ecgfed_plugins.commands.deploy.network_grid import NetworkGrid, Patience
 from ecgfed_plugins.commands.deploy.protocol import Consent
@@ -38,6 +38,10 @@ class Terms:
     quorum: int | None
     timeout: float
     listen: str | None
+
+    @classmethod
+    def of(cls, runtime: Runtime) -> Terms:
+        return cls(**runtime.model_dump(include={own.name for own in fields(cls)}))
 
 
 @contextmanager
@@ -58,10 +62,10 @@ def gather_sites(job: Job, kit: Kit, terms: Terms) -> Iterator[Fleet]:
                 "Restore it, or choose another --out."
             )
     else:
-        invited = len(sites := _invited(job, kit, terms))
+        invited = len(sites := sites_to_invite(job.config, kit, terms))
         # A site is charged when it first answers, so whatever can fail here must fail before that.
         initial_network(job.config, job.config.shape)
-    quorum = max(terms.quorum or len(sites) // 2 + 1, _fewest(job, invited))
+    quorum = max(terms.quorum or len(sites) // 2 + 1, _fewest(job.config, invited))
     superlink = SuperLink(kit, sites, job.folder.run_id)
     with kit.in_use(), superlink.listening(terms.listen, note):
         note(f"Listening at {kit.roster.server.address} for {', '.join(sites)}; the quorum is {quorum}.")
@@ -84,26 +88,31 @@ def _began_with_other_code(job: Job, model: OwnModel) -> bool:
     return bool(read_toml(job.folder.config)["model"].get("sha256") != model.sha256)
 
 
-def _invited(job: Job, kit: Kit, terms: Terms) -> list[str]:
-    for site in (site for site in terms.sites or () if site not in kit.roster.sites):
+def enrolled(kit: Kit, chosen: list[str] | None) -> list[str]:
+    for site in (site for site in chosen or () if site not in kit.roster.sites):
         raise EcgfedError(f"runtime.sites: '{site}' is not enrolled. {did_you_mean(site, kit.roster.sites)}")
-    if not (sites := sorted(set(terms.sites or kit.roster.sites))):
+    if not (sites := sorted(set(chosen or kit.roster.sites))):
         raise EcgfedError(f"{kit.folder} has no site enrolled. Add some with 'ecgfed provision --sites'.")
-    if terms.quorum and terms.quorum > len(sites):
-        raise EcgfedError(f"runtime.quorum is {terms.quorum}, and there are {len(sites)} sites. Lower it.")
-    _check_enough(job, len(sites), len(sites))
     return sites
 
 
-def _fewest(job: Job, invited: int) -> int:
+def sites_to_invite(config: RunConfig, kit: Kit, terms: Terms) -> list[str]:
+    sites = enrolled(kit, terms.sites)
+    if terms.quorum and terms.quorum > len(sites):
+        raise EcgfedError(f"runtime.quorum is {terms.quorum}, and there are {len(sites)} sites. Lower it.")
+    _check_enough(config, len(sites), len(sites))
+    return sites
+
+
+def _fewest(config: RunConfig, invited: int) -> int:
     """A round of fewer cannot be combined, and would spend the others' budget for nothing."""
-    if shared := job.config.privacy.shared_noise(invited):
+    if shared := config.privacy.shared_noise(invited):
         return shared.fewest_sites
-    return Codec.fewest_sites if job.config.rules_out(PLAINTEXT_UPDATES) else 1
+    return Codec.fewest_sites if config.rules_out(PLAINTEXT_UPDATES) else 1
 
 
-def _check_enough(job: Job, sites: int, invited: int) -> None:
-    drawn, fewest = job.config.aggregator.how_many(sites), _fewest(job, invited)
+def _check_enough(config: RunConfig, sites: int, invited: int) -> None:
+    drawn, fewest = config.aggregator.how_many(sites), _fewest(config, invited)
     if drawn < Codec.fewest_sites and drawn < fewest:
         raise EcgfedError(
             f"A round would have {counted(drawn, 'site')}, and an encrypted sum needs {fewest}. "
@@ -141,7 +150,7 @@ def _admit(job: Job, fleet: Fleet, link: Link) -> Fleet:
     for site in fleet.nodes:
         for note in consents[site].notes if site in consents else ["it did not come in time."]:
             job.observer.note(f"{site} {'takes part' if site in consents else 'is left out'}: {note}")
-    _check_enough(job, len(consents), len(invitation.sites))
+    _check_enough(job.config, len(consents), len(invitation.sites))
     fleet = replace(fleet, nodes={site: fleet.nodes[site] for site in consents})
     if job.config.rules_out(PLAINTEXT_UPDATES) and fleet.run_keys:
         maker, order = next(iter(consents)), protocol.KeyOrder(sites=list(consents))

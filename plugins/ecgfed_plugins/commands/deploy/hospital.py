@@ -4,7 +4,8 @@ import re
 import shutil
 import tempfile
 import traceback
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -26,24 +27,29 @@ from ecgfed_core import (
     unpack,
     write_file,
 )
-from ecgfed_core.contracts import PLAINTEXT_UPDATES, SERVER, Job, Options
+from ecgfed_core.contracts import PLAINTEXT_UPDATES, SERVER, Job, Options, Promise
 from ecgfed_plugins.commands.deploy import protocol
-from ecgfed_plugins.commands.deploy.admission import admit, other_versions, refuse_for
-from ecgfed_plugins.commands.deploy.ledger import LEDGER, Ledger, People
-from ecgfed_plugins.commands.deploy.log import Log
+from ecgfed_plugins.commands.deploy.admission import admit, admit_model, other_versions, refuse_for
+from ecgfed_plugins.commands.deploy.disclosure import add_bytes_sent, describe_noise, describe_run
+from ecgfed_plugins.commands.deploy.ledger import LEDGER, Ledger, People, Purpose
+from ecgfed_plugins.commands.deploy.log import LOG, Log
 from ecgfed_plugins.commands.deploy.networks import ApprovedNetworks
+from ecgfed_plugins.commands.deploy.outside_model import OutsideScoring
 from ecgfed_plugins.commands.deploy.own_data import OwnData
 from ecgfed_plugins.commands.deploy.policy import POLICY, Policy
 from ecgfed_plugins.commands.deploy.protocol import Consent, Invitation, RefusalError
 from ecgfed_plugins.commands.deploy.site_cohort import cohort_for, without_contradictions
 from ecgfed_plugins.commands.deploy.site_run import SiteRun
 from ecgfed_plugins.commands.deploy.suitability import Demands, Suitability
+from ecgfed_plugins.commands.deploy.survey import Survey
+from ecgfed_plugins.commands.deploy.surveyor import Surveyor
 from ecgfed_plugins.shared.keys.kit import Kit
 from ecgfed_plugins.shared.keys.roster import read_document
 
 RUNS, INVITATION = "runs", "invitation.safetensors"
 FAILED = "it failed, and its own log says why."
 STOPPED = "it has stopped until its own operator acts, and its own log says why."
+QUESTIONS = {protocol.SURVEY: "survey", protocol.DRY_RUN: "dry run", protocol.EVALUATE: "evaluation"}
 
 
 class Hospital:
@@ -77,11 +83,15 @@ class Hospital:
         self.stopped: str | None = None
         # Those of the first private invitation. They too last until a restart, since invitations are free.
         self._demands_met: Demands | None = None
+        # What the server's last dry run showed to be wrong here.
+        self.dry_run_fault: str | None = None
 
     def answer(self, run_id: str, message: Message) -> Message:
         """Whatever goes wrong, only a refusal's words or a fixed phrase go back."""
         try:
-            return self._answer(run_id, message)
+            reply = self._answer(run_id, message)
+            self._count(run_id, message.metadata.message_type, len(from_records(reply)))
+            return reply
         except RefusalError as refusal:
             self._log.note(f"Refused run {run_id}, and told the server: {refusal}")
             reason = str(refusal)
@@ -121,15 +131,102 @@ class Hospital:
             case protocol.LEAVE:
                 link.receive(sealed, protocol.Farewell, 0, SERVER)
                 self._leave(self._resume(run_id))
+            case protocol.SURVEY:
+                reply = self._survey(run_id, link.receive(sealed, protocol.SurveyRequest, 0, SERVER))
+            case protocol.DRY_RUN:
+                reply = self._dry_run(run_id, link.receive(sealed, Invitation, 0, SERVER))
+            case protocol.EVALUATE:
+                reply = self._evaluate(run_id, link.receive(sealed, protocol.OutsideModel, 0, SERVER))
             case _:
                 raise RefusedMessageError("it is of no known kind")
         return Message(to_records(link.send(reply, 0, SERVER)), reply_to=message)
 
-    def _consider(self, run_id: str, invitation: Invitation) -> Consent:
+    def _count(self, run_id: str, kind: str, size: int) -> None:
+        if kind in QUESTIONS:
+            self._log.note(f"Answered {QUESTIONS[kind]} {run_id}: {size:,} bytes left this site.")
+            return
+        total = add_bytes_sent(self._runs / run_id, size)
+        if kind == protocol.LEAVE and self._site_run:
+            what = describe_run(self._site_run.config, self._site_run.weights)
+            self._log.note(f"In run {run_id}, {total:,} bytes left this site in all. {what}")
+        else:  # A run may never reach its end.
+            self._log.record(f"In run {run_id}, {total:,} bytes have left this site so far.")
+
+    def _check_is_new(self, run_id: str) -> None:
         if self.stopped:
             raise RefusalError(STOPPED)
         if self._ledger.holds(run_id):
             raise RefusalError("it has already begun a run of this id. Start a new run.")
+
+    def _survey(self, run_id: str, request: protocol.SurveyRequest) -> Survey:
+        refuse_for([STOPPED] if self.stopped else self._policy.objections_to_survey())
+        surveyor = Surveyor(self._policy, self._data, self._kit.folder)
+        if cost := surveyor.cost:
+            if not request.fresh and (stored := surveyor.stored()):
+                self._log.note(f"The survey of {stored.date} is sent again, which costs nothing.")
+                return stored
+            self._with_room_for(cost, "survey")
+        with self._stopping_if(bool(cost)):
+            contents = surveyor.contents()
+        if not cost and (stored := surveyor.stored(contents)):
+            return stored
+        self._charge(run_id, cost, "survey")
+        survey = surveyor.draw(contents)
+        surveyor.store(survey, contents)
+        self._log.note(f"The survey is told this, {describe_noise(cost)}: {survey.in_words()}")
+        return survey
+
+    def _dry_run(self, run_id: str, invitation: Invitation) -> Consent:
+        """Judges the run as an invitation would, and keeps nothing."""
+        self.dry_run_fault = f"The server's run was refused. {self._kit.folder / LOG} says why."
+        self._check_is_new(run_id)
+        refuse_for(other_versions(invitation))
+        asked = self._admit(invitation)
+        self._with_room_for(asked.privacy.promise())
+        self._check_asks_nothing_new(asked, remember=False)
+        if not asked.privacy.promise():
+            site_run = self._open_data(run_id, invitation, asked)
+            self._log.note(f"Dry run: this site would take part. {describe_run(asked, site_run.weights)}")
+            self.dry_run_fault = None
+            small = [f"its {role} counts would stay there, being too few." for role in site_run.too_small]
+            return Consent(notes=[*site_run.notes, *small])
+        # No examples are made, since the time that takes would tell the server that the data suits.
+        try:
+            self._check_suits(asked)
+            self.dry_run_fault = None
+        except Exception as error:
+            self.dry_run_fault = f"The server's run would stop this site. {error}"
+        verdict = self.dry_run_fault or "The data suits the server's run."
+        self._log.note(f"Dry run, and the server is not told this: {verdict}")
+        return Consent(notes=["in a private run, only its own log says whether its data suits."])
+
+    def _evaluate(self, run_id: str, request: protocol.OutsideModel) -> protocol.Evaluation:
+        self._check_is_new(run_id)
+        refuse_for(other_versions(request.invitation))
+        asked = admit_model(request.invitation, self._policy, self._networks, self._catalog)
+        scoring = OutsideScoring(self._kit.folder, asked, request, self._data.options)
+        if cost := asked.privacy.promise():
+            if stored := scoring.stored():
+                self._log.note("This model's noised sum is sent again, which costs nothing.")
+                return stored
+            self._with_room_for(cost, "evaluation")
+            self._check_asks_nothing_new(asked)
+        model = scoring.model()
+        with self._stopping_if(bool(cost)):
+            suitability = self._check_suits(asked)
+            cohort = cohort_for(suitability.config, self._policy.fields, self._log, begun=False)
+            predictions = scoring.predictions(model, cohort, self._policy.fewest_patients, self._log)
+        self._charge(run_id, cost, "evaluation")
+        self._log.note(f"Evaluation {run_id} scores the model {asked.model.name}, {describe_noise(cost)}.")
+        return scoring.release(predictions, suitability, self._log)
+
+    def _charge(self, run_id: str, cost: Promise | None, purpose: Purpose) -> None:
+        self._check_is_new(run_id)
+        self._commit(self._with_room_for(cost, purpose).charged(run_id, cost, {}, purpose))
+        self._log.note(f"The {purpose} is in the ledger. {self._ledger.describe(self._policy.budget)}")
+
+    def _consider(self, run_id: str, invitation: Invitation) -> Consent:
+        self._check_is_new(run_id)
         refuse_for(other_versions(invitation))
         self._site_run = None
         site_run = self._open(run_id, invitation)
@@ -140,6 +237,7 @@ class Hospital:
         self._site_run = site_run
         held = ", ".join(f"{count} for {role}" for role, count in site_run.patients.items())
         self._log.note(f"Accepted run {run_id} with {', '.join(invitation.sites)}. Patients: {held}.")
+        self._log.note(describe_run(site_run.config, site_run.weights))
         for role in site_run.too_small:
             self._log.note(
                 f"The {role} counts stay here: they are of under {site_run.fewest_patients} patients."
@@ -149,7 +247,7 @@ class Hospital:
             for note in notes:
                 self._log.note(f"Of this site, the server is not told that {note}")
             notes = []
-        if self._ledger.charges:
+        if self._ledger.runs:
             notes.append("it keeps the held-out patients of its earlier runs.")
         return Consent(notes=notes)
 
@@ -164,6 +262,14 @@ class Hospital:
 
     def _open(self, run_id: str, invitation: Invitation) -> SiteRun:
         """What needs no data is judged first. In a private run, only that is explained to the server."""
+        asked, begun = self._admit(invitation), self._ledger.holds(run_id)
+        if not begun:
+            self._with_room_for(asked.privacy.promise())
+            self._check_asks_nothing_new(asked)
+        with self._stopping_if(not begun and bool(asked.privacy.promise())):
+            return self._open_data(run_id, invitation, asked)
+
+    def _admit(self, invitation: Invitation) -> RunConfig:
         asked = admit(invitation, self._policy, self._networks, self._catalog)
         # Their number sets this site's part of any shared noise.
         if invitation.sites.count(self._kit.party) != 1 or len(set(invitation.sites)) < len(invitation.sites):
@@ -171,13 +277,15 @@ class Hospital:
         if asked.rules_out(PLAINTEXT_UPDATES):
             self._check_known(invitation.sites, self._kit.roster.sites)
         refuse_for(self._data.hardware_objections(asked))
-        if not self._ledger.holds(run_id):
-            self._with_room_for(asked)
-            self._check_asks_nothing_new(asked)
+        return asked
+
+    @contextmanager
+    def _stopping_if(self, private: bool) -> Iterator[None]:
+        """Around work whose failure would tell of the patients."""
         try:
-            return self._open_data(run_id, invitation, asked)
+            yield
         except Exception as error:
-            if self._ledger.holds(run_id) or not asked.privacy.promise():
+            if not private:
                 raise
             if not isinstance(error, EcgfedError):
                 self._log.record(traceback.format_exc())
@@ -185,35 +293,42 @@ class Hospital:
             self._log.note(f"Stopped, and the server is not told why. {self.stopped}")
             raise RefusalError(STOPPED) from None
 
-    def _check_asks_nothing_new(self, asked: RunConfig) -> None:
+    def _check_asks_nothing_new(self, asked: RunConfig, remember: bool = True) -> None:
         if not asked.privacy.promise() or self._data.labels.waives("*"):
             return
         demands = Demands.of(asked)
-        self._demands_met = self._demands_met or demands
-        if not demands.follow_from(self._demands_met):
+        if remember:
+            self._demands_met = self._demands_met or demands
+        if not demands.follow_from(self._demands_met or demands):
             raise RefusalError(
                 "it has already answered a private invitation, and this one has another task, drops a class, "
                 "or adds a lead or field. Ask its operator to start it again."
             )
 
-    def _with_room_for(self, config: RunConfig) -> Ledger:
-        promise, budget = config.privacy.promise(), self._policy.budget
-        ledger = self._ledger.making_room(promise, budget)
-        refuse_for(ledger.shortfall(promise, budget))
+    def _with_room_for(self, cost: Promise | None, purpose: Purpose = "run") -> Ledger:
+        """Only a run may end an unfinished one to get its budget."""
+        budget = self._policy.budget
+        ledger = self._ledger.making_room(cost, budget) if purpose == "run" else self._ledger
+        refuse_for(ledger.shortfall(cost, budget, purpose))
         return ledger
 
-    def _open_data(self, run_id: str, invitation: Invitation, asked: RunConfig) -> SiteRun:
-        policy, kit, private = self._policy, self._kit, bool(asked.privacy.promise())
-        config, begun = self._data.applied_to(asked), self._ledger.holds(run_id)
+    def _check_suits(self, asked: RunConfig, begun: bool = False) -> Suitability:
+        config, fewest = self._data.applied_to(asked), self._policy.fewest_patients
         contents = self._data.contents(config.dataset)
-        suitability = Suitability(asked.shape, config, contents, self._data.labels, policy.fewest_patients)
+        suitability = Suitability(asked.shape, config, contents, self._data.labels, fewest)
         # Once a run has begun, its split says whether the data is still the same.
         if not begun and (mismatches := list(suitability.mismatches())):
             advice = " ".join(mismatch.logged for mismatch in mismatches)
-            if private:
+            if asked.privacy.promise():
                 raise EcgfedError(advice)
             self._log.note(advice)
             refuse_for(mismatch.told for mismatch in mismatches)
+        return suitability
+
+    def _open_data(self, run_id: str, invitation: Invitation, asked: RunConfig) -> SiteRun:
+        policy, kit, private = self._policy, self._kit, bool(asked.privacy.promise())
+        suitability = self._check_suits(asked, begun := self._ledger.holds(run_id))
+        config, contents = suitability.config, suitability.contents
         cohort = cohort_for(config, policy.fields, self._log, begun)
         for line in suitability.advice(cohort):
             self._log.note(line)
@@ -256,9 +371,8 @@ class Hospital:
             raise RefusalError("it has lost its state of this run. Restore it there, or start a new run.")
         ledger = self._ledger
         if not charged:
-            ledger = self._with_room_for(site_run.config).charged(
-                site_run.run_id, site_run.config.privacy.promise(), site_run.roles
-            )
+            promise = site_run.config.privacy.promise()
+            ledger = self._with_room_for(promise).charged(site_run.run_id, promise, site_run.roles)
         if 0 < (number := int(message.metadata.group_id)) <= site_run.config.rounds:
             self._log.note(f"Round {number} of {site_run.config.rounds}.")
         try:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -24,7 +24,7 @@ from ecgfed_core import (
     write_file,
 )
 from ecgfed_core.contracts import HeldOut, Integers, Promise
-from ecgfed_plugins.commands.deploy.policy import Budget
+from ecgfed_plugins.commands.deploy.policy import POLICY, Budget
 
 LEDGER = "ledger.json"
 # A reader of format 1 would let a settled run go on.
@@ -33,6 +33,7 @@ FORMAT = 2
 ROUNDING = 1 + 1e-9
 Role = Literal["train", "validation", "test"]
 ROLES: tuple[Role, ...] = ("train", "validation", "test")
+Purpose = Literal["run", "survey", "evaluation"]
 
 
 class Charge(BaseModel):
@@ -50,6 +51,7 @@ class Charge(BaseModel):
     settled: bool = False
     # The held-out sets whose noised sum has left, so that losing the sum cannot bring a second one.
     reported: list[HeldOut] = []
+    purpose: Purpose = "run"
 
     @property
     def refund(self) -> bool:
@@ -88,6 +90,11 @@ class Ledger(BaseModel):
     def save(self, path: Path) -> None:
         write_file(path, self.model_dump_json(indent=1).encode())
 
+    @property
+    def runs(self) -> list[Charge]:
+        """Surveys and evaluations take all patients alike, and so have no bearing on their roles."""
+        return [charge for charge in self.charges if charge.purpose == "run"]
+
     def holds(self, run: str) -> bool:
         return any(charge.run == run for charge in self.charges)
 
@@ -104,30 +111,29 @@ class Ledger(BaseModel):
 
     def spent(self, unit: str) -> tuple[float, float]:
         """Epsilon and delta, by plain addition, which holds however each run was chosen."""
-        costs = self._costs(unit)
+        costs = [charge.cost for charge in self._covered(unit) if charge.cost]
         return sum(cost.epsilon for cost in costs), sum(cost.delta for cost in costs)
 
-    def shortfall(self, cost: Promise | None, budget: Budget) -> Iterator[str]:
+    def shortfall(self, cost: Promise | None, budget: Budget, purpose: Purpose = "run") -> Iterator[str]:
+        way_out = f"Ask the site to lower, in {POLICY}, survey_" if purpose == "survey" else "Lower privacy."
         for key, spent in zip(("epsilon", "delta"), self.spent(budget.unit), strict=True):
             if cost and spent + getattr(cost, key) > (limit := getattr(budget, key)) * ROUNDING:
                 yield (
                     f"{key} {getattr(cost, key):g} per {budget.unit} is over the {max(limit - spent, 0):.3g} "
-                    f"left of its lifetime budget. Lower privacy.{key}."
+                    f"left of its lifetime budget. {way_out}{key}."
                 )
 
     def describe(self, budget: Budget) -> str:
         epsilon, delta = self.spent(budget.unit)
-        outside = len(self.charges) - len(self._costs(budget.unit))
+        covered = self._covered(budget.unit)
+        purposes = Counter(charge.purpose for charge in self.charges if charge not in covered)
+        outside = " and ".join(counted(count, purpose) for purpose, count in purposes.items())
         reserved = epsilon - self.settling(self.unsettled).spent(budget.unit)[0]
         return (
             f"Spent so far, per {budget.unit}: epsilon {epsilon:g} of {budget.epsilon:g}, "
             f"delta {delta:g} of {budget.delta:g}."
             + (f" Of that epsilon, {reserved:g} is only reserved, for unfinished runs." if reserved else "")
-            + (
-                f" These figures leave out {counted(outside, 'run')} without that guarantee."
-                if outside
-                else ""
-            )
+            + (f" These figures leave out {outside} without that guarantee." if outside else "")
         )
 
     def split(self, people: People, config: RunConfig, place: int, fewest: int) -> Holding:
@@ -151,12 +157,14 @@ class Ledger(BaseModel):
             # Exact counts before and after would differ by a few newcomers alone. A private run must not
             # count them, since one more would then change the others' roles.
             few = len(np.unique(cohort.patients[drawn[role]])) < fewest
-            if any(not charge.cost for charge in self.charges) if private else self.charges and few:
+            if any(not charge.cost for charge in self.runs) if private else self.runs and few:
                 drawn["train"], drawn[role] = np.union1d(drawn["train"], drawn[role]), new[:0]
         return Holding(*(np.union1d(drawn[role], rows_known_as({role})) for role in ROLES))
 
-    def charged(self, run: str, cost: Promise | None, roles: dict[str, Role]) -> Ledger:
-        charge = Charge(run=run, at=datetime.now(UTC), cost=cost, split=_digest(roles))
+    def charged(
+        self, run: str, cost: Promise | None, roles: dict[str, Role], purpose: Purpose = "run"
+    ) -> Ledger:
+        charge = Charge(run=run, at=datetime.now(UTC), cost=cost, split=_digest(roles), purpose=purpose)
         return Ledger(charges=[*self.charges, charge], roles=roles | self.roles)
 
     def releasing(self, run: str, released: Promise | None, reported: Collection[HeldOut] = ()) -> Ledger:
@@ -189,10 +197,10 @@ class Ledger(BaseModel):
             ledger = ledger.settling(ledger.unsettled[:1])
         return ledger
 
-    def _costs(self, unit: str) -> list[Promise]:
+    def _covered(self, unit: str) -> list[Charge]:
         """Runs per patient count against a budget per record, so that changing to it hands nothing back."""
         units = (unit, "patient") if unit == "record" else (unit,)
-        return [charge.cost for charge in self.charges if charge.cost and charge.cost.unit in units]
+        return [charge for charge in self.charges if charge.cost and charge.cost.unit in units]
 
     def _with(self, charges: list[Charge]) -> Ledger:
         return Ledger(charges=charges, roles=self.roles)

@@ -1,13 +1,24 @@
 """A party's log: dated lines on stderr and in its kit."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
-from ecgfed_core import Observer
+from ecgfed_core import EcgfedError, Observer
 
 LOG = "log.txt"
+
+
+@contextmanager
+def logging_to(kit: Path) -> Iterator[Log]:
+    log = Log(kit)
+    try:
+        yield log
+    except EcgfedError as error:
+        log.record(f"Error: {error}")
+        raise
 
 
 class Log(Observer):

@@ -24,6 +24,8 @@ class Patience:
     awaits_slow: bool = True
     # Whether one site's error ends the run.
     unanimous: bool = False
+    # How long one that is offline is awaited, where that is less than the timeout.
+    offline_seconds: float = float("inf")
 
 
 class NetworkGrid(BareGrid):
@@ -33,6 +35,8 @@ class NetworkGrid(BareGrid):
         self._names = {node: site for site, node in link.nodes.items()}
         self._online: set[int] = set()
         self._opened = time.monotonic()
+        # The nodes that did not reply in the last exchange.
+        self.silent: list[int] = []
 
     def get_node_ids(self) -> set[int]:
         online = self._link.online()
@@ -65,10 +69,11 @@ class NetworkGrid(BareGrid):
             online = self.expected()
             replies = {node: reply for node in nodes if (reply := self._link.boxes[node].reply)}
             failed = {node: reply for node, reply in replies.items() if reply.has_error()}
-            pending = [node for node in nodes if node not in replies]
+            pending = self.silent = [node for node in nodes if node not in replies]
             doomed = bool(patience.unanimous and failed) or len(nodes) - len(failed) < needed
+            may_come = patience.awaits_offline and time.monotonic() - started < patience.offline_seconds
             awaited = any(
-                (node in online or (patience.awaits_offline and not doomed))
+                (node in online or (may_come and not doomed))
                 and time.monotonic() - max(started, self._link.boxes[node].moved_at) < timeout
                 and (patience.awaits_slow or self._link.boxes[node].task_seconds() <= timeout)
                 for node in pending

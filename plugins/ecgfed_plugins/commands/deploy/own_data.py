@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,6 +49,8 @@ class Record(NamedTuple):
     labels: Counter[str]
     leads: frozenset[str]
     fields: frozenset[str]
+    rate: float
+    site: str
 
 
 class Contents(NamedTuple):
@@ -99,6 +102,8 @@ class OwnData:
     labels: Labels
     catalog: Catalog
     known: dict[tuple[str, Source], Record | RecordNote] = field(default_factory=dict)
+    # As it is read while no run is known.
+    dataset: Dataset | None = None
 
     @classmethod
     def check(
@@ -125,7 +130,18 @@ class OwnData:
             )
         for line in _describe(contents, policy):
             observer.note(line)
-        return own
+        return replace(own, dataset=contents.dataset)
+
+    @property
+    def options(self) -> list[object]:
+        """What the operator has said of the data. Unlike the data, it is no patient's secret."""
+        said = {key: value for key, value in self.settings.items() if key not in HARDWARE}
+        return [str(Path(self.data).absolute()), said, self.labels.map]
+
+    def as_at_start(self) -> Contents:
+        """Today's records, read in the way that suited them when the site started."""
+        assert self.dataset
+        return self.contents(self.dataset)
 
     def applied_to(self, asked: RunConfig) -> RunConfig:
         """The server's run on this site's data and hardware, and with its names for the labels."""
@@ -235,4 +251,5 @@ def _read(dataset: Dataset, source: Source) -> Record | RecordNote:
             leads.add(lead)
     fields = frozenset(name.casefold() for name, text in recording.fields.items() if text.strip())
     is_flat = not (np.diff(recording.signal) > 0).any()
-    return Record(source.patient, signature(recording.signal), is_flat, labels, frozenset(leads), fields)
+    signal, rate = signature(recording.signal), recording.rate
+    return Record(source.patient, signal, is_flat, labels, frozenset(leads), fields, rate, source.site)

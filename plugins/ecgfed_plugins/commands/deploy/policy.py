@@ -4,15 +4,18 @@ import json
 import shlex
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
+from typing import Literal, get_args
 
 from pydantic import Field, field_validator
 
 from ecgfed_core import Catalog, EcgfedError, RunConfig, counted, did_you_mean
-from ecgfed_core.contracts import Options, PrivacyUnit
+from ecgfed_core.contracts import Options, Privacy, PrivacyUnit
 from ecgfed_plugins.commands.deploy.rules import IMPLIED, SITE_POINTS, fields_used
 from ecgfed_plugins.shared.keys.roster import Document
 
 POLICY = "policy.toml"
+Topic = Literal["labels", "leads", "rates", "fields"]
+TOPICS: tuple[Topic, ...] = get_args(Topic)
 _TEMPLATE = """\
 # This site's terms. Only the site changes this file; it is read when 'ecgfed site' starts.
 format = {policy.format}
@@ -29,10 +32,10 @@ fewest_patients = {policy.fewest_patients}
 most_held_out = {policy.most_held_out}
 
 # Whether a model that this site did not train may be tested on all of its patients, as in an external test.
-# Exact counts over them then leave.
+# Exact counts over them then leave or, with differential privacy, one noised sum.
 test_all_patients = {test_all_patients}
 
-# The columns of a manifest, or fields of a header, that a run may take as an input or predict.
+# The columns of a manifest, or fields of a header, that a run may take as an input, predict or score by.
 fields = {fields}
 
 # Whether a private run may have this site add only its part of the noise. Its patients' epsilon then
@@ -41,6 +44,13 @@ shared_noise = {shared_noise}
 
 # Such a run must hold even if this many of the other sites pool what they know.
 least_colluding = {policy.least_colluding}
+
+# What 'ecgfed survey' is told, beside the number of patients. With an empty list it is told nothing.
+survey = {survey}
+
+# What a survey takes from the budget, if this policy insists on differential privacy.
+survey_epsilon = {policy.survey_epsilon}
+survey_delta = {policy.survey_delta}
 
 # What a run with differential privacy must protect, and the most that all such runs may spend together.
 [budget]
@@ -99,10 +109,13 @@ class Policy(Document):
     insist_on: list[str] = Field(["rsa4096"])
     fewest_patients: int = Field(5, ge=1)
     most_held_out: float = Field(0.4, ge=0, lt=1)
-    test_all_patients: bool = False
     fields: list[str] = Field([])
     shared_noise: bool = False
     least_colluding: int = Field(1, ge=0)
+    survey: list[Topic] = Field([])
+    survey_epsilon: float = Field(1.0, ge=0.05, le=1000)
+    survey_delta: float = Field(1e-5, ge=1e-11, le=0.1)
+    test_all_patients: bool = False
     budget: Budget = Budget()
     labels: Labels = Labels()
     networks: dict[str, str] = Field({})
@@ -129,10 +142,46 @@ class Policy(Document):
             hint = did_you_mean("".join(self.allowed("task")[:1]), catalog.plugins["task"])
             raise EcgfedError(f"{path}: allow.task names no task that is installed. {hint}")
 
+    def insisted_privacy(self, catalog: Catalog) -> type[Privacy] | None:
+        """The plugin of differential privacy that every run must use, if there is one."""
+        installed = catalog.plugins["privacy"]
+        for kind in (catalog.find("privacy", name) for name in self.insist_on if name in installed):
+            if issubclass(kind, Privacy) and kind.promise is not Privacy.promise:
+                return kind
+        return None
+
     def objections(self, config: RunConfig) -> Iterator[str]:
         used = {plugin.name for plugin in config.plugins}
         for name in (name for name in self.insist_on if name not in used):
             yield f"its policy insists on '{name}'. Add that to the run."
+        yield from self.objections_to_reading(config)
+        if (promise := config.privacy.promise()) and promise.trusts_other_sites:
+            yield from self._objections_to_sharing(config)
+        if config.external_test or config.split.leave_out:
+            for objection in self.objections_to_testing_all():
+                yield f"{objection} Or remove external_test and split.leave_out."
+        if round(config.split.validation + config.split.test, 9) > self.most_held_out:
+            yield (
+                f"its policy holds out at most {self.most_held_out:g} of its patients. "
+                "Lower split.validation or split.test."
+            )
+
+    def objections_to_survey(self) -> Iterator[str]:
+        if not self.survey:
+            yield (
+                f"its policy tells a survey nothing. Ask the site to set survey = {json.dumps(TOPICS)}, "
+                f"above the first table in {POLICY}."
+            )
+
+    def objections_to_testing_all(self) -> Iterator[str]:
+        if not self.test_all_patients:
+            yield (
+                "its policy allows no test on all of its patients. Ask the site to set "
+                f"test_all_patients = true, above the first table in {POLICY}."
+            )
+
+    def objections_to_reading(self, config: RunConfig) -> Iterator[str]:
+        """Those that hold whether a model is trained or only scored."""
         if "task" not in self.allow and config.shape.example != "beat":
             yield (
                 "its policy allows only single labels on beats. For whole records, ask the site to add "
@@ -145,18 +194,6 @@ class Policy(Document):
             )
         if (promise := config.privacy.promise()) and promise.unit != self.budget.unit:
             yield f'its policy protects each {self.budget.unit}. Set privacy.unit = "{self.budget.unit}".'
-        if promise and promise.trusts_other_sites:
-            yield from self._objections_to_sharing(config)
-        if (config.external_test or config.split.leave_out) and not self.test_all_patients:
-            yield (
-                "its policy allows no test on all of its patients. Remove external_test and split.leave_out, "
-                f"or ask the site to set test_all_patients = true, above the first table in {POLICY}."
-            )
-        if round(config.split.validation + config.split.test, 9) > self.most_held_out:
-            yield (
-                f"its policy holds out at most {self.most_held_out:g} of its patients. "
-                "Lower split.validation or split.test."
-            )
 
     def _objections_to_sharing(self, config: RunConfig) -> Iterator[str]:
         if not self.shared_noise:
@@ -179,10 +216,8 @@ def default_policy() -> str:
         point: [plugin.name for plugin in catalog.every(point) if plugin in catalog.bundled]
         for point in SITE_POINTS
     }
-    policy = Policy(allow=allow, fields=["age", "sex"])
+    policy = Policy(allow=allow, fields=["age", "sex"], survey=list(TOPICS))
     lines = "\n".join(f"{point} = {json.dumps(names)}" for point, names in allow.items())
-    spelt = {
-        key: json.dumps(getattr(policy, key))
-        for key in ("insist_on", "fields", "shared_noise", "test_all_patients")
-    }
+    keys = ("insist_on", "fields", "shared_noise", "survey", "test_all_patients")
+    spelt = {key: json.dumps(getattr(policy, key)) for key in keys}
     return _TEMPLATE.format(policy=policy, allow=lines, **spelt)

@@ -1,5 +1,6 @@
 """The messages around a run: joining it, sharing its keys, and leaving. All are sealed with `rsa4096`."""
 
+import hashlib
 import json
 from collections.abc import Collection
 from importlib.metadata import entry_points, version
@@ -8,12 +9,15 @@ from pathlib import Path, PurePosixPath
 from pydantic import Field
 
 from ecgfed_core import EcgfedError, RefusedMessageError, RunConfig, write_file
-from ecgfed_core.contracts import Options
-from ecgfed_plugins.commands.deploy.rules import SITE_POINTS, SITE_SETTINGS
+from ecgfed_core.contracts import Options, Statistics
+from ecgfed_plugins.commands.deploy.rules import MODEL_POINTS, SITE_POINTS, SITE_SETTINGS
 
 # Flower's message types. A run's own are "query" and "train".
 INVITE, MAKE_KEYS, TAKE_KEYS, LEAVE = "query.invite", "query.make_keys", "query.take_keys", "query.leave"
+# Each of these is one exchange, outside any run.
+SURVEY, DRY_RUN, EVALUATE = "query.survey", "query.dry_run", "query.evaluate"
 SENT_KEYS = (*SITE_SETTINGS, *SITE_POINTS, "dataset")
+MODEL_KEYS = ("leads", "rate", *MODEL_POINTS, "dataset")
 # Options of the task, which older invitations hold outside its table.
 OLDER_KEYS = ("classes", "prior_correction", "operating_point")
 
@@ -33,13 +37,14 @@ class Invitation(Options):
     sites: list[str]
 
     @classmethod
-    def to(cls, config: RunConfig, sites: list[str]) -> Invitation:
-        table = {key: value for key, value in config.table().items() if key in SENT_KEYS}
+    def to(cls, config: RunConfig, sites: list[str], keys: Collection[str] = SENT_KEYS) -> Invitation:
+        table = {key: value for key, value in config.table().items() if key in keys}
         # What a site's labels count as is its operator's to say.
         table["task"] = {key: value for key, value in config.task.table().items() if key != "label_map"}
         # Without the server's folders: a site finds the user's own network by its hash.
         table["model"] |= {"name": config.model.name}
-        modules = [type(plugin).__module__ for plugin in config.plugins if plugin.hook_point in SITE_POINTS]
+        points = {*SITE_POINTS} & {*keys}
+        modules = [type(plugin).__module__ for plugin in config.plugins if plugin.hook_point in points]
         return cls(versions=plugin_packages(modules), run=json.dumps(table, sort_keys=True), sites=sites)
 
 
@@ -80,6 +85,29 @@ class Files(Options):
 
 class Farewell(Options):
     """The server has saved the result."""
+
+
+class SurveyRequest(Options):
+    """With `fresh`, a site that adds noise draws a new answer, and is charged again."""
+
+    fresh: bool = False
+
+
+class OutsideModel(Options):
+    """`weights` is the model's file. The invitation says how it reads records, and how to protect them."""
+
+    invitation: Invitation
+    weights: bytes
+
+
+class Evaluation(Options):
+    statistics: Statistics
+    simulated: bool
+    notes: list[str]
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
 def plugin_packages(modules: Collection[str] | None = None) -> dict[str, str]:

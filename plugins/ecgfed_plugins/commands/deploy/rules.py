@@ -18,6 +18,8 @@ SITE_POINTS = (
     "suspension",
     "transport",
 )
+# Those that it takes to score a model that is already trained.
+MODEL_POINTS = ("task", "filter", "segmenter", "model", "privacy")
 SITE_SETTINGS = (
     "seed",
     "rounds",
@@ -47,10 +49,27 @@ def fields_used(config: RunConfig) -> list[str]:
     ]
 
 
-def unsafe(config: RunConfig) -> Iterator[str]:
-    promise, split = config.privacy.promise(), config.split
-    if promise and not promise.guaranteed:
+def unsafe_to_score(config: RunConfig) -> Iterator[str]:
+    if not (promise := config.privacy.promise()):
+        return
+    yield from _repeatable_noise(config)
+    if promise.unit == "beat":
+        yield (
+            "an outside model may let one beat sway its answer for all others, so no epsilon per beat can "
+            'be promised. Set privacy.unit = "patient" or "record".'
+        )
+    if not (config.task.estimator(config.shape, "test") and config.privacy.release_noise()):
+        yield f"{config.task.title} and {config.privacy.title} give no noised sums. Choose others."
+
+
+def _repeatable_noise(config: RunConfig) -> Iterator[str]:
+    if (promise := config.privacy.promise()) and not promise.guaranteed:
         yield "repeatable noise can be subtracted by the server. Set privacy.repeatable_noise = false."
+
+
+def unsafe(config: RunConfig) -> Iterator[str]:
+    split = config.split
+    yield from _repeatable_noise(config)
     if config.rules_out(PLAINTEXT_UPDATES) and not any(layer.seals for layer in config.transport):
         yield (
             f"sites share the key of {config.transport[0].title}, so it must be sealed. "

@@ -1,12 +1,11 @@
 """`ecgfed server` and `ecgfed site`, each as one call."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ecgfed_core import Catalog, EcgfedError, Result, RunFolder, RunSpec, carry_out, choose_folder
-from ecgfed_plugins.commands.deploy.log import Log
+from ecgfed_core import Catalog, Result, RunFolder, RunSpec, carry_out, choose_folder
+from ecgfed_plugins.commands.deploy.log import logging_to
 from ecgfed_plugins.commands.deploy.remote_run import deployed_config
 from ecgfed_plugins.shared.keys.kit import Kit
 
@@ -26,7 +25,7 @@ def run_server(
     folder = RunFolder(out) if out else choose_folder(spec, config, resume=True)
     if not (out or resume) and folder.metrics.exists():
         folder = choose_folder(spec, config, resume=False)
-    with _logging(kit) as log:
+    with logging_to(kit) as log:
         return carry_out(config, folder, resume or not folder.metrics.exists(), catalog, log)
 
 
@@ -40,7 +39,7 @@ def run_site(
 ) -> Result:
     """Take part until a run has finished, and return the site's result of it. With `stay`, never return."""
     own = Kit.open(kit, of_server=False)
-    with own.in_use(), _logging(kit) as log:
+    with own.in_use(), logging_to(kit) as log:
         from ecgfed_plugins.commands.deploy.hospital import Hospital
         from ecgfed_plugins.shared.flower.supernode import SuperNode
 
@@ -48,13 +47,3 @@ def run_site(
         SuperNode(own, hospital.answer, log.note, proxy).serve(lambda: hospital.is_done(stay))
     assert hospital.finished
     return hospital.finished
-
-
-@contextmanager
-def _logging(kit: Path) -> Iterator[Log]:
-    log = Log(kit)
-    try:
-        yield log
-    except EcgfedError as error:
-        log.record(f"Error: {error}")
-        raise

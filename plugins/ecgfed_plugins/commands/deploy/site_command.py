@@ -3,7 +3,8 @@ from typing import Annotated
 
 import typer
 
-from ecgfed_core import EcgfedError, parse_overrides, print_result, stopping
+from ecgfed_core import EcgfedError, print_result, stopping
+from ecgfed_plugins.commands.deploy.options import WAIT_SECONDS, Mapped, site_overrides
 
 
 def site(
@@ -17,12 +18,7 @@ def site(
             "--set", metavar="KEY=VALUE", help="A dataset option or hardware, as in train.threads=4."
         ),
     ] = None,
-    mapped: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--map", metavar="LABEL=CLASS", help="Count a label of this site as a class of the run."
-        ),
-    ] = None,
+    mapped: Mapped = None,
     waive: Annotated[
         list[str] | None,
         typer.Option(
@@ -35,10 +31,21 @@ def site(
     ] = False,
     stay: Annotated[bool, typer.Option("--stay", help="After a run, wait for the next.")] = False,
     proxy: Annotated[str | None, typer.Option(metavar="URL", help="Dial through this HTTP proxy.")] = None,
+    dry_run: Annotated[
+        bool,
+        typer.Option("--dry-run", help="Check keys, policy, data and connection, spend nothing, and exit."),
+    ] = False,
+    wait: Annotated[
+        float | None, typer.Option(metavar="SECONDS", min=0, help="How long a dry run dials; else 60.")
+    ] = None,
 ) -> None:
     """Take part in a server's run, as one hospital."""
     from ecgfed_plugins.commands.deploy.serving import run_site
 
+    if dry_run and settle:
+        raise EcgfedError("--settle changes the ledger, and --dry-run must not. Give one.")
+    if wait is not None and not dry_run:
+        raise EcgfedError("--wait is for --dry-run. Otherwise a site dials until the server is there.")
     if settle:
         from ecgfed_plugins.commands.deploy.settlement import settle_runs
 
@@ -46,13 +53,11 @@ def site(
         return
     if data is None:
         raise EcgfedError("A site needs its recordings. Give --data PATH.")
-    labels: dict[str, str] = {}
-    for pair in mapped or []:
-        label, _, name = (part.strip() for part in pair.rpartition("="))
-        if not (label and name):
-            raise EcgfedError(f"--map {pair}: write it as LABEL=CLASS, as in --map CRBBB=RBBB.")
-        labels[label] = name
-    typed = {"labels": {"map": labels, "waive": waive or []}} | parse_overrides(overrides or [])
+    typed = site_overrides(overrides, mapped, waive)
     with stopping("To rejoin, repeat the command."):
-        result = run_site(kit, data, overrides=typed, stay=stay, proxy=proxy)
-    print_result(result)
+        if dry_run:
+            from ecgfed_plugins.commands.deploy.dry_run import dry_run_site
+
+            dry_run_site(kit, data, typed, WAIT_SECONDS if wait is None else wait, proxy)
+        else:
+            print_result(run_site(kit, data, overrides=typed, stay=stay, proxy=proxy))

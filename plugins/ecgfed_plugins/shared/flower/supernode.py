@@ -76,6 +76,10 @@ def _status(error: Exception) -> int | None:
     return error.response.status_code if isinstance(error, httpx.HTTPStatusError) else None
 
 
+def _cause(error: Exception) -> str:
+    return str(error).partition("\n")[0] or type(error).__name__
+
+
 class SuperNode:
     def __init__(
         self, kit: Kit, answer: Answer, note: Callable[[str], None], proxy: str | None = None
@@ -103,14 +107,35 @@ class SuperNode:
                         self._note(self._describe(error))
                     time.sleep(RETRY_SECONDS)
 
+    def try_out(self, seconds: float, kind: str) -> bool:
+        """Connect within so long, and answer a waiting request if it is of this kind. True if one was."""
+        address, deadline, told = self._kit.roster.server.address, time.monotonic() + seconds, False
+        with self._client, self._heartbeat():
+            while True:
+                try:
+                    self._activate()
+                    self._note(f"Connected to {address} as {self._kit.party}.")
+                    return self._take_a_turn(only=kind)
+                except _PASSING as error:
+                    self._node = None
+                    if time.monotonic() > deadline:
+                        raise EcgfedError(
+                            f"No connection to {address} in {seconds:g} s ({_cause(error)}). The server "
+                            "must be running, as with 'ecgfed server KIT RUN --dry-run', with that port "
+                            "open. If this network needs a proxy, add --proxy."
+                        ) from None
+                    if not told:
+                        told = True
+                        self._note(f"No connection to {address} yet. Trying for {seconds:g} s.")
+                    time.sleep(RETRY_SECONDS)
+
     def _describe(self, error: Exception) -> str:
         address = self._kit.roster.server.address
         if _status(error) == HTTPStatus.LOCKED:
             return (
                 f"{address} has another process as {self._kit.party}. Waiting to see if that one has stopped."
             )
-        cause = str(error).partition("\n")[0] or type(error).__name__
-        return f"No connection to {address} ({cause}). Trying again until there is."
+        return f"No connection to {address} ({_cause(error)}). Trying again until there is."
 
     def _activate(self) -> None:
         call = fleet_pb2.ActivateNodeRequest(
@@ -137,16 +162,19 @@ class SuperNode:
                 raise
             raise EcgfedError(f"{address} refused site '{self._kit.party}': {cause}.") from None
 
-    def _take_a_turn(self) -> None:
+    def _take_a_turn(self, only: str | None = None) -> bool:
         pulled = self._client.PullMessages(fleet_pb2.PullMessagesRequest(node=self._node))
         if not pulled.messages_list:
             time.sleep(RETRY_SECONDS / 20)
-            return
+            return False
         header, last = message_from_proto(pulled.messages_list[0]), self._last_reply
+        if only not in (None, header.metadata.message_type):
+            return False
         self._transfer.begin(header.metadata.message_id)
         if last is None or last.metadata.reply_to_message_id != header.metadata.message_id:
             last = self._last_reply = self._reply_to(header, pulled.message_object_trees[0])
         self._push(last)
+        return True
 
     def _reply_to(self, header: Message, tree: Any) -> Message:
         number = header.metadata.run_id

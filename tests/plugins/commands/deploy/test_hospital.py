@@ -312,7 +312,7 @@ def test_counts_over_too_few_patients_stay_at_the_site(visit):
     assert np.sum(own["test"]["confusion"]) == 10
     visit.edit_policy("fewest_patients = 11", "fewest_patients = 36")
     assert "under 36 patients to train" in visit.invite()
-    with pytest.raises(EcgfedError, match=r"50 patient\(s\), and the policy asks for 51"):
+    with pytest.raises(EcgfedError, match=r"50 patients, and the policy asks for 51"):
         visit.edit_policy("fewest_patients = 36", "fewest_patients = 51")
 
 

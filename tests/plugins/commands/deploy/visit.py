@@ -67,6 +67,7 @@ class Visit:
         for kit in (self.server, Kit.open(kits / "a", of_server=False)):
             with kit.in_use():
                 pass
+        self.bytes_received = 0
         self.restart()
 
     def restart(self, overrides=None):
@@ -79,24 +80,32 @@ class Visit:
         path.write_text(path.read_text().replace(old, new))
         self.restart()
 
+    def insist_on_privacy(self):
+        self.edit_policy('insist_on = ["rsa4096"]', 'insist_on = ["rsa4096", "opacus"]')
+
     def send(self, kind, content, expected, number=0):
         link = self.server.link(self.run_id)
         message = _request(link.send(content, number, "a"), 1, 2, kind, number)
         reply = self.site.answer(self.run_id, message)
+        self.bytes_received += 0 if reply.has_error() else len(from_records(reply))
         return (
             reply.error.reason
             if reply.has_error()
             else link.receive(from_records(reply), expected, number, "a")
         )
 
-    def invite(self, overrides=None, smuggled=None, versions=None, sites="abc"):
+    def ask(self, kind, content, expected):
+        self.run_id = secrets.token_hex(8)
+        return self.send(kind, content, expected)
+
+    def invite(self, overrides=None, smuggled=None, versions=None, sites="abc", kind=protocol.INVITE):
         self.run_id, self.config = secrets.token_hex(8), load_config(RUN, overrides=overrides)
         invitation = Invitation.to(self.config, list(sites))
         changes = {
             "run": json.dumps(json.loads(invitation.run) | (smuggled or {})),
             "versions": invitation.versions | (versions or {}),
         }
-        return self.send(protocol.INVITE, invitation.model_copy(update=changes), Consent)
+        return self.send(kind, invitation.model_copy(update=changes), Consent)
 
     def begin(self, overrides=None):
         consent = self.invite(overrides)
@@ -113,6 +122,12 @@ class Visit:
     @property
     def ledger(self):
         return json.loads((self.kits / "a" / "ledger.json").read_text())
+
+    @property
+    def kept(self):
+        """All that the site has written but its log."""
+        own = {"keys", "policy.toml", "federation.toml", "log.txt", ".lock"}
+        return {path.name for path in (self.kits / "a").iterdir()} - own
 
     @property
     def log(self):
