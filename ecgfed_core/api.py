@@ -196,6 +196,8 @@ def _final_model(job: Job, metrics: Mapping[str, Any]) -> dict[str, Any]:
     tuned = {"tuned": save_final_model(job.folder, config)}
     found = config.task.findings({**metrics, **tuned}, config.shape)
     notes = [f"Final model: {note}" for note in found.pop("notes", [])]
+    # What the folds achieved is in the metrics already, and is no finding about this model.
+    found = {key: value for key, value in found.items() if key not in metrics}
     return {
         "final_model": found | tuned | {"seconds": seconds},
         "notes": metrics["notes"] + notes,
