@@ -148,7 +148,10 @@ class TaskSuite(PluginSuite):
 
     def test_statistics_are_json_and_add_up(self) -> None:
         task, shape, predictions = self._predictions()
-        parts = [predictions.rows(own) for own in (slice(0), slice(1), slice(1, 20), slice(20, None))]
+        # Sites hold whole patients: here none, one, and two shares of the rest.
+        patient = np.unique(predictions.patients, return_inverse=True)[1]
+        site = np.where(patient, 2 + patient % 2, 1)
+        parts = [predictions.rows(site == own) for own in range(4)]
         for detail in self._details():
             whole = task.scores(task.statistics(predictions, shape, detail), shape)
             each = [through_json(task.statistics(part, shape, detail)) for part in parts]

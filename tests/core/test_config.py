@@ -65,7 +65,7 @@ def test_unannotated_data_gets_the_detector_unless_a_segmenter_is_named():
 
 @pytest.mark.parametrize(
     ("key", "advice"),
-    [("sensitivity", "Choose from: label, specificity"), ("specifity", "Did you mean 'specificity'")],
+    [("recall", "Choose from: label, se"), ("specifity", "Did you mean 'specificity'")],
 )
 def test_a_slip_is_corrected_and_another_word_is_not(key, advice):
     with pytest.raises(EcgfedError, match=advice):

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
-from typing import Self
+from typing import Any, Self
 
 from pydantic import Field, field_validator
 
-from ecgfed_core import RunConfig
+from ecgfed_core import RunConfig, did_you_mean
 from ecgfed_core.contracts import Shape
 from ecgfed_plugins.shared.labels import label_map_problems, mapped, mapped_classes
+from ecgfed_plugins.shared.scores.operating_point import OperatingPoint
 from ecgfed_plugins.task.cutting import CuttingTask
 
 
@@ -16,6 +17,18 @@ class TaskOfClasses(CuttingTask):
     classes: list[str] | None = Field(None, min_length=1, description="In order; else the dataset's.")
 
     label_map: dict[str, str] | None = Field(None, description="Labels that count as another class.")
+    calibrate: bool = Field(True, description="Fit the probabilities to the validation patients.")
+    operating_point: OperatingPoint | list[OperatingPoint] | None = Field(
+        None, description="A threshold for a given specificity or sensitivity, or a list of them."
+    )
+
+    @field_validator("operating_point", mode="before")
+    @classmethod
+    def _each_point(cls, given: Any) -> Any:
+        """One by one, or a slip in a table would also be reported as not being a list."""
+        if isinstance(given, list):
+            return [OperatingPoint.model_validate(own) for own in given] or None
+        return None if given is None else OperatingPoint.model_validate(given)
 
     @field_validator("classes")
     @classmethod
@@ -26,6 +39,21 @@ class TaskOfClasses(CuttingTask):
 
     def classes_in(self, config: RunConfig) -> Sequence[str]:
         return self.classes or mapped_classes(config.dataset.classes(), self.label_map or {})
+
+    @property
+    def points(self) -> list[OperatingPoint]:
+        given = self.operating_point
+        return given if isinstance(given, list) else [given] if given else []
+
+    def point_problems(self, config: RunConfig) -> Iterator[str]:
+        classes, labels = self.classes_in(config), [point.label for point in self.points]
+        for label in dict.fromkeys(labels):
+            if label is not None and label not in classes:
+                yield f"operating_point.label: no class '{label}'. {did_you_mean(label, classes)}"
+            if labels.count(label) > 1:
+                yield f"operating_point: two are for {label or 'every label'}. Keep one."
+        if labels and not config.split.has_tuning_data:
+            yield "operating_point is chosen on validation data. Raise split.validation."
 
     def counted_as(self, label: str) -> str:
         return mapped(label, self.label_map or {})

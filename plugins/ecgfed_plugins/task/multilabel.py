@@ -21,9 +21,11 @@ from ecgfed_core.contracts import (
     Shape,
     Statistics,
 )
+from ecgfed_plugins.shared.scores.calibration import calibration_findings, fit_lines, parts_of
 from ecgfed_plugins.shared.scores.chance import judge_labels
 from ecgfed_plugins.shared.scores.labels import MACRO_SCORES, LabelTally, label_intervals, sigmoid
 from ecgfed_plugins.shared.scores.noised.labels import LabelEstimator
+from ecgfed_plugins.shared.scores.operating_point import OperatingPoint, achieved
 from ecgfed_plugins.shared.scores.score_counts import stacked
 from ecgfed_plugins.task.classes import TaskOfClasses
 
@@ -42,7 +44,7 @@ class Multilabel(TaskOfClasses):
     name = "multilabel"
     targets = "labels"
     score_titles: ClassVar[Mapping[str, str]] = MACRO_SCORES
-    top_level_options = ("classes", "label_map")
+    top_level_options = ("classes", "label_map", "operating_point")
 
     def defaults(self) -> Mapping[str, Any]:
         return {**super().defaults(), "loss": "bce"}
@@ -58,6 +60,7 @@ class Multilabel(TaskOfClasses):
             yield f"{title} has no labels. Check its 'labels' column, or list them in 'classes'."
         else:
             yield from self.class_problems(config)
+            yield from self.point_problems(config)
 
     def target_of(self, recording: Recording, config: RunConfig) -> NDArray[Any]:
         findings = recording.findings
@@ -107,7 +110,7 @@ class Multilabel(TaskOfClasses):
         return pooled
 
     def statistics(self, predictions: Predictions, shape: Shape, detail: Detail) -> Statistics:
-        return LabelTally.count(predictions).model_dump()
+        return LabelTally.count(predictions, detail == "test").model_dump()
 
     def add(self, statistics: Sequence[Statistics], shape: Shape) -> Statistics:
         return LabelTally.total(statistics, shape.outputs).model_dump()
@@ -122,20 +125,26 @@ class Multilabel(TaskOfClasses):
         return stacked(LabelTally.model_validate(statistics).histograms)
 
     def estimator(self, shape: Shape, part: HeldOut) -> Estimator:
-        return LabelEstimator(shape.classes)
+        return LabelEstimator(shape.classes, self._points_of(shape))
 
     def is_tuned(self) -> bool:
         return True
 
     def tune(self, validation: Sequence[Statistics], shape: Shape) -> list[float] | None:
-        """Each label's log-odds of the best F1; where that is unknown, 0, a probability of a half."""
-        columns = LabelTally.total(validation, shape.outputs).histograms
-        best = [column.threshold_at_best_f1() for column in columns]
-        return [threshold or 0.0 for threshold in best] if any(best) else None
+        """Each label's threshold, or where that is unknown 0, and then any calibration."""
+        sites = [LabelTally.total([own], shape.outputs).histograms for own in validation]
+        columns, points = LabelTally.total(validation, shape.outputs).histograms, self._points_of(shape)
+        chosen = [
+            points[name].threshold(own[label] for own in sites)
+            if name in points
+            else columns[label].threshold_at_best_f1()
+            for label, name in enumerate(shape.classes)
+        ]
+        tuned = [threshold or 0.0 for threshold in chosen] + (fit_lines(columns) if self.calibrate else [])
+        return tuned if any(tuned) else None
 
     def decision(self, counts: Sequence[float], tuned: Sequence[float] | None, shape: Shape) -> Decision:
-        offset = np.zeros(shape.outputs, np.float32)
-        return Decision(offset, offset + np.asarray(tuned or 0, np.float32))
+        return Decision(np.zeros(shape.outputs, np.float32), *parts_of(tuned, shape.outputs))
 
     def values(self, outputs: Tensor) -> Tensor:
         return outputs.sigmoid()
@@ -146,17 +155,24 @@ class Multilabel(TaskOfClasses):
         return {"labels": called} | {f"p_{name}": column for name, column in columns}
 
     def findings(self, metrics: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
+        points = self._points_of(shape)
+        reached = [achieved(metrics, name, own.specificity, own.sensitivity) for name, own in points.items()]
+        found: dict[str, Any] = {"operating_points": reached} if reached else {}
         if "tuned" not in metrics:  # Each fold has its own.
-            return {}
-        tuned = metrics["tuned"] or [0.0] * shape.outputs
-        found: dict[str, Any] = {
-            "thresholds": dict(zip(shape.classes, sigmoid(np.array(tuned)).tolist(), strict=True))
-        }
-        if untuned := [name for name, threshold in zip(shape.classes, tuned, strict=True) if not threshold]:
+            return found
+        found |= calibration_findings(metrics, shape.classes) if self.calibrate else {}
+        levels, calibration = parts_of(metrics["tuned"], shape.outputs)
+        thresholds = sigmoid(calibration.of(levels) if calibration else levels)
+        found["thresholds"] = dict(zip(shape.classes, thresholds.tolist(), strict=True))
+        if untuned := [name for name, level in zip(shape.classes, levels, strict=True) if not level]:
             why = "no validation cases or controls"
             if metrics.get("privacy"):  # A site's own figures are exact, and its thresholds from noised ones.
                 why = "the validation figures are too few or too noisy to show a better one"
-            found["notes"] = [f"The threshold stays at 0.5 for {', '.join(untuned)}: {why}."]
+            where = "0.5 before calibration" if calibration else "0.5"
+            notes = [f"The threshold stays at {where} for {', '.join(untuned)}: {why}."]
+            if unmet := [name for name in untuned if name in points]:
+                notes.append(f"operating_point was not applied to {', '.join(unmet)}.")
+            found["notes"] = [*notes, *found.get("notes", ())]
         return found
 
     def chance_notes(self, test: Mapping[str, Any]) -> Iterable[str]:
@@ -166,3 +182,8 @@ class Multilabel(TaskOfClasses):
         from ecgfed_plugins.shared.scores.tables import describe_labels
 
         return describe_labels(metrics)
+
+    def _points_of(self, shape: Shape) -> dict[str, OperatingPoint]:
+        """By label. A point that names one goes before a point for every label."""
+        named = {point.label: point for point in self.points}
+        return {name: point for name in shape.classes if (point := named.get(name, named.get(None)))}

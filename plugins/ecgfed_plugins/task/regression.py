@@ -96,7 +96,8 @@ class Regression(CuttingTask):
         }
 
     def statistics(self, predictions: Predictions, shape: Shape, detail: Detail) -> Statistics:
-        return ErrorTally.count(*self._columns(predictions), self.range or AGES).model_dump()
+        patients = predictions.patients if detail == "test" else None
+        return ErrorTally.count(*self._columns(predictions), self.range or AGES, patients).model_dump()
 
     def add(self, statistics: Sequence[Statistics], shape: Shape) -> Statistics:
         return ErrorTally.total(statistics).model_dump()

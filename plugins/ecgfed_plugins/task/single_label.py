@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from ecgfed_core import RunConfig, UnusableRecordError, did_you_mean
+from ecgfed_core import RunConfig, UnusableRecordError
 from ecgfed_core.contracts import (
     UNLABELLED,
     Contrast,
@@ -19,7 +19,6 @@ from ecgfed_core.contracts import (
     Floats,
     HeldOut,
     Integers,
-    Options,
     Predictions,
     RecordExamples,
     Recording,
@@ -27,7 +26,14 @@ from ecgfed_core.contracts import (
     Statistics,
 )
 from ecgfed_plugins.shared.labels import SEVERAL_LABELS
+from ecgfed_plugins.shared.scores.calibration import (
+    calibration_findings,
+    count_pairs,
+    fit_temperature,
+    parts_of,
+)
 from ecgfed_plugins.shared.scores.chance import judge_classes
+from ecgfed_plugins.shared.scores.count_intervals import ClassSize, Size
 from ecgfed_plugins.shared.scores.intervals import intervals_of
 from ecgfed_plugins.shared.scores.noised.classes import (
     ConfusionEstimator,
@@ -35,7 +41,9 @@ from ecgfed_plugins.shared.scores.noised.classes import (
     RankingEstimator,
 )
 from ecgfed_plugins.shared.scores.operating_point import achieved
+from ecgfed_plugins.shared.scores.reliability import Reliability
 from ecgfed_plugins.shared.scores.score_counts import ScoreCounts, stacked
+from ecgfed_plugins.shared.scores.sums import total_of
 from ecgfed_plugins.shared.scores.tally import (
     SCORES,
     Tally,
@@ -43,7 +51,6 @@ from ecgfed_plugins.shared.scores.tally import (
     log_softmax,
     margin_of,
     pool_beats,
-    threshold_for,
 )
 from ecgfed_plugins.shared.signal.prepare import prepare
 from ecgfed_plugins.task.classes import TaskOfClasses
@@ -54,13 +61,6 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 NO_LABEL = "no label among the run's classes"
-
-
-class OperatingPoint(Options):
-    label: str = Field(description="The class whose threshold is chosen on validation data.")
-    specificity: float = Field(
-        gt=0, lt=1, description="The least allowed, at the sites that have cases of it."
-    )
 
 
 class SingleLabel(TaskOfClasses):
@@ -80,7 +80,6 @@ class SingleLabel(TaskOfClasses):
     prior_correction: float = Field(
         0.0, ge=0, le=2, description="Predictions subtract this times each class's log frequency."
     )
-    operating_point: OperatingPoint | None = Field(None, description="Else the likeliest class is called.")
 
     def shape(self, config: RunConfig) -> Shape:
         return self.shape_with(config, self.classes_in(config), config.dataset.unit())
@@ -92,11 +91,13 @@ class SingleLabel(TaskOfClasses):
             yield f"{title} has under two classes. Check its labels, or list all in 'classes'."
         if self.examples_are == "records" and config.dataset.unit() != "record":
             yield f'task.examples: {title} labels beats, not whole records. Set it to "beats".'
-        if point := self.operating_point:
-            if point.label not in classes:
-                yield f"operating_point.label: no class '{point.label}'. {did_you_mean(point.label, classes)}"
-            if not config.split.has_tuning_data:
-                yield "operating_point is chosen on validation data. Raise split.validation."
+        if self.points[1:] or any(point.label is None for point in self.points):
+            yield (
+                "operating_point: where one class is called, one class can have it. Give one table with a "
+                'label, or set task = "multilabel".'
+            )
+        else:
+            yield from self.point_problems(config)
 
     def examples(self, recording: Recording, config: RunConfig, labelled: bool) -> RecordExamples:
         if not labelled or recording.label != UNLABELLED or self.examples_are == "records":
@@ -156,11 +157,17 @@ class SingleLabel(TaskOfClasses):
         logits, labels = predictions.outputs[real], predictions.targets[real]
         spurious = np.bincount(answers(predictions.outputs[~real]), minlength=shape.outputs)
         more: dict[str, Any] = {"missed": predictions.missed.tolist(), "spurious": spurious.tolist()}
-        if detail == "tuning" and self.operating_point:
-            label = shape.classes.index(self.operating_point.label)
-            # A site without cases has no say in the threshold, so its scores stay with it.
-            if (labels == label).any():
-                more["margin"] = ScoreCounts.of(margin_of(logits, label), labels == label)
+        if detail == "tuning" and self.calibrate:
+            more["pairs"] = count_pairs(logits, labels)
+        # A site without cases has no say in the threshold, so those scores stay with it.
+        if detail == "tuning" and self.points and (labels == (label := self._pointed(shape))).any():
+            more["margin"] = ScoreCounts.of(margin_of(logits, label), labels == label)
+        if detail == "test":
+            patients, called, classes = predictions.patients[real], answers(logits), range(shape.outputs)
+            probabilities = np.exp(log_softmax(predictions.as_read[real]))
+            more["reliability"] = [Reliability.count(probabilities[:, own], labels == own) for own in classes]
+            more["sizes"] = [ClassSize.of(patients, labels == own, called == own) for own in classes]
+            more["everyone"] = Size.of(patients)
         return Tally.count(logits, labels, detail == "test").model_copy(update=more).model_dump()
 
     def add(self, statistics: Sequence[Statistics], shape: Shape) -> Statistics:
@@ -179,25 +186,28 @@ class SingleLabel(TaskOfClasses):
     def estimator(self, shape: Shape, part: HeldOut) -> Estimator:
         if part == "test":
             return RankingEstimator(shape.classes)
-        if point := self.operating_point:
-            return OperatingPointEstimator(shape.classes, shape.classes.index(point.label), point.specificity)
+        if self.points:
+            return OperatingPointEstimator(shape.classes, self._pointed(shape), self.points[0])
         return ConfusionEstimator(shape.classes)
 
     def is_tuned(self) -> bool:
-        return self.operating_point is not None
+        return self.calibrate or bool(self.points)
 
     def tune(self, validation: Sequence[Statistics], shape: Shape) -> list[float] | None:
-        """What to add to each class's logit."""
-        assert self.operating_point
-        label = shape.classes.index(self.operating_point.label)
-        threshold = threshold_for(_tallies(validation, shape), label, self.operating_point.specificity)
-        return None if threshold is None else [-threshold * (own == label) for own in range(shape.outputs)]
+        """What to add to each class's logit, and then any calibration."""
+        tallies, lifts = _tallies(validation, shape), [0.0] * shape.outputs
+        if self.points and (threshold := self.points[0].threshold(own.margin for own in tallies)):
+            lifts[self._pointed(shape)] = -threshold
+        pairs = total_of([own.pairs for own in tallies])
+        line = fit_temperature(pairs, lifts) if pairs and self.calibrate else []
+        return lifts + line if any(lifts + line) else None
 
     def decision(self, counts: Sequence[float], tuned: Sequence[float] | None, shape: Shape) -> Decision:
         # A class that no site trained on gets no correction.
         known = np.where(np.array(counts) >= 1, counts, max(*counts, 1))
         offset = (-self.prior_correction * np.log(known / known.max())).astype(np.float32)
-        return Decision(offset + np.asarray(tuned or 0, np.float32), np.zeros_like(offset))
+        lifts, calibration = parts_of(tuned, len(counts))
+        return Decision(offset + lifts, np.zeros_like(offset), calibration)
 
     def values(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(1)
@@ -208,14 +218,15 @@ class SingleLabel(TaskOfClasses):
         return {"label": called} | {f"p_{name}": column for name, column in columns}
 
     def findings(self, metrics: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
-        if not (point := self.operating_point):
-            return {}
-        found: dict[str, Any] = {"operating_point": achieved(metrics, point.label, point.specificity)}
-        if "tuned" in metrics and not metrics["tuned"]:
-            more = ", and enough to stand out from any noise" * bool(metrics.get("privacy"))
-            found["notes"] = [
-                f"operating_point was not applied: it takes validation cases and controls{more}."
-            ]
+        found: dict[str, Any] = {}
+        if self.calibrate and "tuned" in metrics:  # Each fold has its own.
+            found |= calibration_findings(metrics, shape.classes)
+        for point in self.points:
+            found["operating_point"] = achieved(metrics, **point.model_dump())
+            if "tuned" in metrics and not parts_of(metrics["tuned"], shape.outputs)[0].any():
+                more = ", and enough to stand out from any noise" * bool(metrics.get("privacy"))
+                note = f"operating_point was not applied: it takes validation cases and controls{more}."
+                found["notes"] = [note, *found.get("notes", ())]
         return found
 
     def chance_notes(self, test: Mapping[str, Any]) -> Iterable[str]:
@@ -225,6 +236,10 @@ class SingleLabel(TaskOfClasses):
         from ecgfed_plugins.shared.scores.tables import describe_classes
 
         return describe_classes(metrics)
+
+    def _pointed(self, shape: Shape) -> int:
+        """The class of the operating point."""
+        return shape.classes.index(self.points[0].label or "")
 
     def _relabelled(self, recording: Recording, classes: Sequence[str]) -> Recording:
         """Labels as indices into `classes`, matched in any case. Any other becomes `UNLABELLED`."""

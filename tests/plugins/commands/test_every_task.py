@@ -176,11 +176,13 @@ def test_the_exported_model_and_its_metadata_give_predicts_answers(cli, run_of, 
     described, cohort = session.get_modelmeta().custom_metadata_map, load_cohort(result.config, Observer())
     names, rows = list(json.loads(described["inputs"])), predicted(cli, result.folder, manifest)
     assert [given.name for given in session.get_inputs()] == names == list(result.config.model.inputs())
-    assert described["pooling"] == ("task" if name == "outside" else "mean")
+    assert described["pooling"] == (
+        "task" if name == "outside" else "batch" if name == "multilabel" else "mean"
+    )
     for record in (0, 1):
         examples = Examples(cohort, np.flatnonzero(cohort.records == record), names)
         inputs = (part.numpy() for part in examples.inputs(torch.arange(len(examples))))
-        (outputs,) = session.run(None, dict(zip(names, inputs, strict=True)))
+        *_, outputs = session.run(None, dict(zip(names, inputs, strict=True)))
         pooled = (np.median if name == "outside" else np.mean)(outputs, 0)
         np.testing.assert_allclose(pooled, rows[VALUES[name][0]].iloc[record], rtol=1e-3, atol=1e-4)
     assert json.loads(described["preprocessing"])["seconds"] == (0.5 if name == "outside" else 10)

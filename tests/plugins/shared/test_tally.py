@@ -11,7 +11,7 @@ from sklearn import metrics
 from ecgfed_core import EcgfedError
 from ecgfed_core.contracts.task import Contrast
 from ecgfed_plugins.shared.scores.score_counts import ScoreCounts
-from ecgfed_plugins.shared.scores.tally import Tally, threshold_for
+from ecgfed_plugins.shared.scores.tally import Tally
 from ecgfed_plugins.suspension.probe import ranking_error
 
 CLASSES = list("abcd")
@@ -72,7 +72,7 @@ def test_a_tally_stored_with_640_fixed_bins_still_scores_and_adds():
     bins[0] = bins[1, ::-1, ::-1]
     old = Tally.model_validate_json(json.dumps({"confusion": [[1, 1], [0, 2]], "histograms": bins.tolist()}))
     assert old.fits(2) and old.scores("ab")["per_class"]["b"]["auroc"] == 0.75
-    assert threshold_for([old], 1, 0.9) == pytest.approx(10.5, abs=0.05)
+    assert old.histograms[1].threshold_at_specificity(0.9) == pytest.approx(10.5, abs=0.05)
     new = Tally.count(np.array([[0, 0.5]], np.float32), np.array([1]), True)
     assert Tally.total([old, new]).scores("ab")["per_class"]["b"]["auroc"] == pytest.approx(4 / 6)
 

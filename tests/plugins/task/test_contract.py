@@ -6,10 +6,11 @@ from ecgfed_plugins.loss.asymmetric import Asymmetric
 from ecgfed_plugins.loss.bce import BinaryCrossEntropy
 from ecgfed_plugins.loss.huber import Huber
 from ecgfed_plugins.model.strip_cnn import StripCnn
+from ecgfed_plugins.shared.scores.operating_point import OperatingPoint
 from ecgfed_plugins.suspension.skill import SkillRule
 from ecgfed_plugins.task.multilabel import Multilabel
 from ecgfed_plugins.task.regression import Regression
-from ecgfed_plugins.task.single_label import OperatingPoint, SingleLabel
+from ecgfed_plugins.task.single_label import SingleLabel
 
 
 class TestBeats(TaskSuite):

@@ -136,10 +136,10 @@ def test_a_run_learns_and_its_saved_model_gives_its_figures():
     )
     for label, (name, row) in enumerate(test["per_class"].items()):
         known = ~np.isnan(tested.targets[:, label])
-        called = expit(tested.outputs[known, label]) > result.metrics["thresholds"][name]
+        called = expit(tested.calibrated[known, label]) > result.metrics["thresholds"][name]
         assert row["f1"] == pytest.approx(reference.f1_score(tested.targets[known, label], called))
     chosen = TASK.tune([TASK.statistics(validated, model.shape, "tuning")], model.shape)
-    assert model.thresholds == pytest.approx(chosen, abs=1e-3)
+    assert model.thresholds == pytest.approx(chosen[: model.shape.outputs], abs=1e-3)
     assert result.scores.loc[("all", "all"), "macro_auroc"] == test["macro_auroc"]
     north = [row["auroc"] for row in result.metrics["sites"]["north"]["test"]["per_class"].values()]
     assert any(north)

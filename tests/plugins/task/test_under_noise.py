@@ -9,10 +9,10 @@ from sklearn import metrics as reference
 from ecgfed_core import NOISED, Scorer, load_config
 from ecgfed_core.contracts import NoisedSum, Predictions, Shape
 from ecgfed_plugins.commands.deploy.held_out import HeldOutSums, sum_over_units
-from ecgfed_plugins.shared.scores.operating_point import achieved, describe_operating_point
+from ecgfed_plugins.shared.scores.operating_point import OperatingPoint, achieved, describe_operating_point
 from ecgfed_plugins.task.multilabel import Multilabel
 from ecgfed_plugins.task.regression import Regression
-from ecgfed_plugins.task.single_label import OperatingPoint, SingleLabel
+from ecgfed_plugins.task.single_label import SingleLabel
 
 # At epsilon 1 and delta 1e-5.
 DEVIATION = 3.73
@@ -195,6 +195,20 @@ def test_an_operating_point_is_set_only_where_the_noise_allows():
     for sites in sent:
         called = (new.outputs + scorer.tune(sites)).argmax(1)
         assert np.mean(called[new.targets != 2] != 2) == pytest.approx(0.9, abs=0.03)
+
+
+def test_a_sensitivity_is_set_under_noise_for_one_class_and_for_labels():
+    task = SingleLabel(operating_point={"label": "c", "sensitivity": 0.8})
+    scorer, (sites,) = releases(task, classes(8000), "validation", draws=1)
+    new = classes(20_000, seed=9)
+    called = (new.outputs + scorer.tune(sites)).argmax(1)
+    assert np.mean(called[new.targets == 2] == 2) == pytest.approx(0.8, abs=0.04)
+    task = Multilabel(operating_point=[{"sensitivity": 0.8}, {"label": "b", "specificity": 0.9}])
+    scorer, (sites,) = releases(task, labels(8000), "validation", draws=1)
+    new = labels(20_000, seed=9)
+    right = (new.outputs > scorer.tune(sites)) == new.targets
+    reached = [right[new.targets[:, label] == side, label].mean() for label, side in enumerate((1, 0, 1))]
+    assert reached == pytest.approx([0.8, 0.9, 0.8], abs=0.04)
 
 
 def test_an_operating_point_is_not_called_met_or_missed_on_noise():

@@ -140,7 +140,7 @@ class Classes(Question):
         return f"Wrong: called {call}" if case.wrong else f"Right: {call}"
 
     def value(self, outputs: Tensor, called: int) -> str:
-        return f"p = {outputs.softmax(0)[called]:.2f}"
+        return f"p = {self.model.values(outputs[None])[0, called]:.2f}"
 
     def context(self, answer: Answer) -> str:
         return "" if answer.target is None else f"True class: {self.calls[int(answer.target)]}."
@@ -195,7 +195,7 @@ class Labels(Question):
 
     def title(self, case: Case) -> str:
         label, absent = case.called % len(self.outputs), case.called >= len(self.outputs)
-        threshold = torch.tensor(self.model.thresholds[label]).sigmoid()
+        threshold = self.model.values(torch.tensor(self.model.thresholds))[label]
         uncalled = "not called" if self.signed else "not called, with the evidence against it"
         call = (
             f"{self.outputs[label]} {uncalled if absent else 'called'}: "
@@ -209,7 +209,7 @@ class Labels(Question):
         return f"{call}. True label: {truth} ({'wrong' if case.wrong else 'right'})"
 
     def value(self, outputs: Tensor, called: int) -> str:
-        return f"p = {outputs[called % len(self.outputs)].sigmoid():.3f}"
+        return f"p = {self.model.values(outputs)[called % len(self.outputs)]:.3f}"
 
     def context(self, answer: Answer) -> str:
         true, groups = self._true(answer), {"Called": self._called(answer)}

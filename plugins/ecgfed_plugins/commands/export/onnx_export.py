@@ -17,20 +17,37 @@ from ecgfed_plugins.shared.notice import NOTICE
 from ecgfed_plugins.shared.thresholds import stored_thresholds
 
 TOLERANCE = 1e-3
+OF_RECORD = "record_probabilities"
 
 
 class Values(nn.Module):
-    """The network, and then what the task makes of its outputs."""
+    """The network, and then what the task makes of its outputs: for each example, and perhaps for all."""
 
     offset: Tensor
 
     def __init__(self, model: TrainedModel) -> None:
         super().__init__()
-        self.network, self._values = model.network, model.config.task.values
+        self.network, self._values = model.network, model.values
+        self._pool = _POOLS[model.config.task.targets] if _pooling(model) == "batch" else None
         self.register_buffer("offset", torch.tensor(model.offset))
 
-    def forward(self, inputs: list[Tensor]) -> Tensor:
-        return self._values(self.network(*inputs) + self.offset)
+    def forward(self, inputs: list[Tensor]) -> list[Tensor]:
+        outputs = self.network(*inputs) + self.offset
+        return [self._values(outputs), *([self._values(self._pool(outputs))] if self._pool else [])]
+
+
+def _pool_classes(logits: Tensor) -> Tensor:
+    """The logits of the mean probabilities."""
+    return logits.log_softmax(1).logsumexp(0, keepdim=True)
+
+
+def _pool_labels(logits: Tensor) -> Tensor:
+    """The log-odds of each mean probability."""
+    present, absent = (-nn.functional.softplus(sign * logits) for sign in (-1, 1))
+    return present.logsumexp(0, keepdim=True) - absent.logsumexp(0, keepdim=True)
+
+
+_POOLS = {"class": _pool_classes, "labels": _pool_labels}
 
 
 def export_onnx(model: TrainedModel, out: Path) -> float:
@@ -44,7 +61,7 @@ def export_onnx(model: TrainedModel, out: Path) -> float:
                 wrapped,
                 (trial_inputs(model.shape, model.config.model, 3),),
                 input_names=names,
-                output_names=[_output_name(model)],
+                output_names=[_output_name(model), *[OF_RECORD] * (_pooling(model) == "batch")],
                 dynamic_shapes=([{0: batch}] * len(names),),
                 verbose=False,
             )
@@ -71,8 +88,8 @@ def export_onnx(model: TrainedModel, out: Path) -> float:
     content, trial = proto.SerializeToString(), trial_inputs(model.shape, model.config.model, 7)
     onnxruntime.disable_telemetry_events()
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    (theirs,) = session.run(None, {name: part.numpy() for name, part in zip(names, trial, strict=True)})
-    ours = wrapped(trial).detach().numpy()
+    feed = {name: part.numpy() for name, part in zip(names, trial, strict=True)}
+    theirs, ours = np.concatenate(session.run(None, feed)), torch.cat(wrapped(trial)).detach().numpy()
     # Relative where values are over 1, as an age is.
     difference = float((np.abs(theirs - ours) / np.abs(ours).clip(1)).max())
     if not difference < TOLERANCE:
@@ -100,6 +117,7 @@ def describe(model: TrainedModel) -> dict[str, Any]:
         "labels": {
             "none": f"one {'label' if config.task.targets == 'class' else 'answer'} for each {shape.example}",
             "mean": f"average the {_output_name(model)} of a record's {shape.example}s",
+            "batch": f"give all {shape.example}s of one record as one batch, and read {OF_RECORD}",
             "task": f"pool a record's {shape.example}s as {config.task.title} does; it is not their mean",
         }[pooling],
         **({"thresholds": thresholds} if thresholds else {}),
@@ -127,8 +145,7 @@ def _pooling(model: TrainedModel) -> str:
     task = model.config.task
     outputs = np.random.default_rng(0).normal(0, 2, (5, model.shape.outputs)).astype(np.float32)
     pooled = task.values(torch.from_numpy(task.pool(outputs, np.zeros(len(outputs), np.int64))))
-    return (
-        "mean"
-        if np.allclose(pooled[0], task.values(torch.from_numpy(outputs)).mean(0), atol=1e-5)
-        else "task"
-    )
+    if not np.allclose(pooled[0], task.values(torch.from_numpy(outputs)).mean(0), atol=1e-5):
+        return "task"
+    # The mean comes before the calibration, so the file must take it.
+    return "batch" if model.calibration and task.targets in _POOLS else "mean"

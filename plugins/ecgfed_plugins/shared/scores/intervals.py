@@ -4,14 +4,25 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ecgfed_core import stream
 from ecgfed_core.contracts import Floats, Integers
+from ecgfed_plugins.shared.scores.count_intervals import FEWEST_PATIENTS, LEVEL, Z, plausible, too_few
 from ecgfed_plugins.shared.scores.score_counts import area_under_roc, places
 from ecgfed_plugins.shared.scores.tally import OVERALL_SCORES, log_odds, scores_of
 
-RESAMPLES, FEWEST_PATIENTS, LEVEL, Z = 500, 10, 0.95, 1.96
+__all__ = [
+    "FEWEST_PATIENTS",
+    "LEVEL",
+    "Z",
+    "interval",
+    "intervals_of",
+    "noise_intervals",
+    "resamplings",
+    "too_few",
+]
+
+RESAMPLES = 500
 # The groups of patients that each score of a class rests on.
 _RESTS_ON = {
     "recall": ("cases",),
@@ -77,17 +88,8 @@ def interval(
         return None
     ends = np.quantile([draw for draw in draws if draw is not None], [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
     if sizes := patients if np.ptp(ends) < 1e-9 else rows:
-        ends = np.r_[ends, value, _plausible(value, sizes, is_area)]
+        ends = np.r_[ends, plausible(value, sizes, is_area)]
     return [float(ends.min()), float(ends.max())]
-
-
-def _plausible(value: float, sizes: Sequence[int], is_area: bool) -> NDArray[np.float64]:
-    """The true values that could have given this one: Wilson's (1927), or for an area Newcombe's (2006)."""
-    true = np.linspace(0, 1, 10_001)
-    variance = true * (1 - true) / sizes[0]
-    if is_area:
-        variance *= (1 + (sum(sizes) / 2 - 1) * ((1 - true) / (2 - true) + true / (1 + true))) / sizes[1]
-    return true[(true - value) ** 2 <= Z**2 * variance]
 
 
 def _resampled(
@@ -137,15 +139,3 @@ def noise_intervals(test: Mapping[str, Any], are_fractions: bool) -> dict[str, A
     rows = test["noise"].get("per_class", {})
     per_class = {name: around(test["per_class"][name], noises) for name, noises in rows.items()}
     return {"level": LEVEL, **around(test, test["noise"]), "per_class": per_class}
-
-
-def too_few(count: int, sizes: Mapping[str, Mapping[str, int]]) -> str | None:
-    wording = {"cases": "with", "controls": "without", "called": "called"}
-    short = [f"{count} in all"] if count < FEWEST_PATIENTS else []
-    for name, groups in sizes.items() if not short else ():
-        few = [
-            f"{size} {wording[group]} {name}" for group, size in groups.items() if 0 < size < FEWEST_PATIENTS
-        ]
-        short += few[:1]
-    rule = f"A score that rests on fewer than {FEWEST_PATIENTS} patients has no interval"
-    return f"{rule}. Too few here: {', '.join(short)}." if short else None

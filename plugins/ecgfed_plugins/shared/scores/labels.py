@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ecgfed_core.contracts import Integers, Options, Predictions, Statistics
+from ecgfed_plugins.shared.scores.count_intervals import ClassSize, Size, class_intervals
 from ecgfed_plugins.shared.scores.intervals import LEVEL, interval, resamplings, too_few
+from ecgfed_plugins.shared.scores.reliability import Reliability, reliability_scores
 from ecgfed_plugins.shared.scores.score_counts import (
     Count,
     Doubles,
@@ -17,6 +19,7 @@ from ecgfed_plugins.shared.scores.score_counts import (
     average_precision,
     places,
 )
+from ecgfed_plugins.shared.scores.sums import total_of
 from ecgfed_plugins.shared.scores.tally import ratio
 
 MACRO_SCORES = {
@@ -42,15 +45,30 @@ class LabelTally(Options):
 
     histograms: list[ScoreCounts]
     calls: list[list[Count]]
+    reliability: list[Reliability] | None = None
+    everyone: Size | None = None
+    sizes: list[ClassSize] | None = None
 
     @classmethod
-    def count(cls, predictions: Predictions) -> Self:
+    def count(cls, predictions: Predictions, in_full: bool = False) -> Self:
         columns = [_known(predictions, label) for label in range(predictions.outputs.shape[1])]
+        more: dict[str, Any] = {}
+        if in_full:
+            patients, probabilities = predictions.patients, sigmoid(predictions.as_read).T
+            more = {
+                "reliability": [
+                    Reliability.count(own[known], present)
+                    for own, (known, _, present, _) in zip(probabilities, columns, strict=True)
+                ],
+                "everyone": Size.of(patients),
+                "sizes": [ClassSize.of(patients[known], *sides) for known, _, *sides in columns],
+            }
         return cls(
             histograms=[ScoreCounts.of(scores, present) for _, scores, present, _ in columns],
             calls=[
                 np.bincount(2 * present + called, minlength=4).tolist() for *_, present, called in columns
             ],
+            **more,
         )
 
     @classmethod
@@ -58,18 +76,20 @@ class LabelTally(Options):
         tallies = [cls.model_validate(own) for own in statistics]
         if any(np.shape(own.calls) != (labels, 4) or len(own.histograms) != labels for own in tallies):
             raise ValueError("the counts are of another number of labels")
-        return cls(
-            histograms=[
-                ScoreCounts.total(own.histograms[label] for own in tallies) for label in range(labels)
-            ],
-            calls=sum((np.array(own.calls) for own in tallies), np.zeros((labels, 4), np.int64)).tolist(),
-        )
+        total: Self = total_of([cls(histograms=[ScoreCounts()] * labels, calls=[[0] * 4] * labels), *tallies])
+        return total
 
     def scores(self, labels: Sequence[str]) -> dict[str, Any]:
         rows = zip(labels, self.histograms, self.calls, strict=True)
-        return _with_means(
+        scores = _with_means(
             {name: _scores(np.array(own.controls), np.array(own.cases), calls) for name, own, calls in rows}
         )
+        if self.reliability:
+            scores |= reliability_scores(self.reliability, labels)
+        if self.everyone and self.sizes:
+            means = {key: key.removeprefix("macro_") for key in MACRO_SCORES}
+            scores["intervals"] = class_intervals(scores, self.everyone, self.sizes, means)
+        return scores
 
 
 def sigmoid(logits: NDArray[Any]) -> Doubles:

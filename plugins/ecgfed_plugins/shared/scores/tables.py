@@ -11,7 +11,8 @@ from ecgfed_core import figure
 from ecgfed_plugins.shared.scores.errors import ERROR_SCORES
 from ecgfed_plugins.shared.scores.intervals import Z
 from ecgfed_plugins.shared.scores.labels import MACRO_SCORES
-from ecgfed_plugins.shared.scores.operating_point import describe_operating_point
+from ecgfed_plugins.shared.scores.operating_point import describe_operating_point, points_in
+from ecgfed_plugins.shared.scores.reliability import RELIABILITY_SCORES
 from ecgfed_plugins.shared.scores.tally import SCORES
 
 PER_CLASS = {
@@ -35,6 +36,7 @@ def describe_classes(metrics: Mapping[str, Any]) -> Iterator[RenderableType]:
     test = metrics["test"]
     yield _table(["Class"], PER_CLASS, by_class(test).items())
     yield _summary(test, SCORES)
+    yield from _reliability(test)
     if intervals := test.get("intervals"):
         key = "balanced_accuracy" if intervals["balanced_accuracy"] else "accuracy"
         ranges = {SCORES[key].lower(): intervals[key]}
@@ -50,18 +52,14 @@ def describe_classes(metrics: Mapping[str, Any]) -> Iterator[RenderableType]:
             yield _table(["Site", "Class"], PER_CLASS, by_site)
         else:
             yield "Scores by site and class are in the report and in metrics.json."
-    if point := metrics.get("operating_point"):
-        yield Text(describe_operating_point(point), "bold" if point["met"] else "bold yellow")
-        if each := [fold["operating_point"] for fold in metrics.get("folds", ())]:
-            reached = ", ".join(figure(own["specificity"]) for own in each)
-            missed = sum(own["met"] is False for own in each)
-            yield f"Specificity by fold: {reached}; missed in {missed} of {len(each)}."
+    yield from _operating_points(metrics)
 
 
 def describe_labels(metrics: Mapping[str, Any]) -> Iterator[RenderableType]:
     test = metrics["test"]
     yield _table(["Label"], PER_LABEL, by_class(test).items())
     yield _summary(test, MACRO_SCORES)
+    yield from _reliability(test)
     if intervals := test.get("intervals"):
         yield from _intervals(intervals, {"macro AUROC": intervals["macro_auroc"]})
     yield from _by_site(metrics, {key: MACRO_SCORES[key] for key in ("macro_auroc", "macro_f1")})
@@ -70,6 +68,7 @@ def describe_labels(metrics: Mapping[str, Any]) -> Iterator[RenderableType]:
         rows = site["test"]["per_class"] if site["test"] and "noise" not in site["test"] else {}
         if 0 < len(unknown := [label for label, row in rows.items() if not row["known"]]) < len(rows):
             yield f"{name} did not record {', '.join(unknown)}; those scores leave its patients out."
+    yield from _operating_points(metrics)
 
 
 def describe_errors(metrics: Mapping[str, Any]) -> Iterator[RenderableType]:
@@ -104,6 +103,24 @@ def _figure(scores: Mapping[str, Any], key: str) -> str:
         return figure(scores[key])
     digits = 2 if noise > 0.01 else 3
     return f"{scores[key]:.{digits}f}\N{PLUS-MINUS SIGN}{Z * noise:.{digits}f}"
+
+
+def _reliability(test: Mapping[str, Any]) -> Iterator[str]:
+    if test.get("brier") is not None:
+        yield " ".join(f"{title} {figure(test[key])}." for key, title in RELIABILITY_SCORES.items())
+
+
+def _operating_points(metrics: Mapping[str, Any]) -> Iterator[RenderableType]:
+    for place, point in enumerate(points_in(metrics)):
+        yield Text(describe_operating_point(point), "bold" if point["met"] else "bold yellow")
+        if each := [points_in(fold)[place] for fold in metrics.get("folds", ())]:
+            title, key = (
+                ("Sensitivity", "recall")
+                if point.get("asked_sensitivity")
+                else ("Specificity", "specificity")
+            )
+            reached, missed = (figure(own[key]) for own in each), sum(own["met"] is False for own in each)
+            yield f"{title} by fold: {', '.join(reached)}; missed in {missed} of {len(each)}."
 
 
 def _by_site(metrics: Mapping[str, Any], titles: Mapping[str, str]) -> Iterator[Table]:

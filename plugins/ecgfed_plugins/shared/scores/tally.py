@@ -1,6 +1,7 @@
 """What a site counts on held-out rows of several classes, and the scores that follow."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from math import comb
 from statistics import fmean
 from typing import Any
 
@@ -9,7 +10,10 @@ from pydantic import field_validator
 
 from ecgfed_core import EcgfedError
 from ecgfed_core.contracts import Floats, Integers, Options
+from ecgfed_plugins.shared.scores.count_intervals import ClassSize, Size, class_intervals
+from ecgfed_plugins.shared.scores.reliability import Reliability, reliability_scores
 from ecgfed_plugins.shared.scores.score_counts import Doubles, ScoreCounts
+from ecgfed_plugins.shared.scores.sums import total_of
 
 # The keys of the fractions that `scores_of` gives.
 OVERALL_SCORES = ("accuracy", "balanced_accuracy", "macro_f1", "weighted_f1", "g_mean")
@@ -20,6 +24,7 @@ SCORES = {
     "weighted_f1": "Weighted F1",
     "g_mean": "G-mean",
 }
+_MEANS = dict.fromkeys(OVERALL_SCORES) | {"balanced_accuracy": "recall", "macro_f1": "f1"}
 CLASS_SCORES = ("recall", "precision", "specificity", "f1", "auroc")
 # Of one site, so that no sum over sites overflows.
 MOST_ROWS = 2**40
@@ -31,12 +36,17 @@ class Tally(Options):
     """`confusion[true][predicted]`, and in `histograms` each class's log-odds against the rest.
 
     `margin` is how far the operating point's class leads its best rival, since that decides the answer.
+    `pairs` are for the calibration, and `everyone` and `sizes` for the intervals.
     A detector's errors are apart: `missed` beats by true class, and `spurious` ones by predicted class.
     """
 
     confusion: list[list[int]]
     histograms: list[ScoreCounts] | None = None
     margin: ScoreCounts | None = None
+    pairs: list[ScoreCounts] | None = None
+    reliability: list[Reliability] | None = None
+    everyone: Size | None = None
+    sizes: list[ClassSize] | None = None
     missed: list[int] | None = None
     spurious: list[int] | None = None
 
@@ -62,23 +72,26 @@ class Tally(Options):
 
     @classmethod
     def total(cls, tallies: Sequence[Tally]) -> Tally:
-        given = {
-            key: [part for tally in tallies if (part := getattr(tally, key))] for key in cls.model_fields
-        }
-        columns = [ScoreCounts.total(parts) for parts in zip(*given.pop("histograms"), strict=True)]
-        margin = ScoreCounts.total(margins) if (margins := given.pop("margin")) else None
-        sums = {key: np.sum(parts, 0).tolist() for key, parts in given.items() if parts}
-        return cls(**sums, histograms=columns or None, margin=margin)
+        total: Tally = total_of(tallies)
+        return total
 
     def fits(self, classes: int) -> bool:
         lists = (self.confusion, *self.confusion, self.histograms, self.missed, self.spurious)
-        columns = [*(self.histograms or ()), self.margin or ScoreCounts()]
+        columns = [*(self.histograms or ()), *(self.pairs or ()), self.margin or ScoreCounts()]
         rows = max(sum(column.controls) + sum(column.cases) for column in columns)
-        return rows <= MOST_ROWS and all(part is None or len(part) == classes for part in lists)
+        return (
+            rows <= MOST_ROWS
+            and all(part is None or len(part) == classes for part in (*lists, self.reliability, self.sizes))
+            and (self.pairs is None or len(self.pairs) == comb(classes, 2))
+        )
 
     def scores(self, classes: Sequence[str]) -> dict[str, Any]:
         confusion = np.array(self.confusion)
         scores = scores_of(confusion, [column.auroc() for column in self.histograms or ()], classes)
+        if self.reliability:
+            scores |= reliability_scores(self.reliability, classes)
+        if self.everyone and self.sizes:
+            scores["intervals"] = class_intervals(scores, self.everyone, self.sizes, _MEANS)
         if self.missed and self.spurious and any(self.missed + self.spurious):
             scores["end_to_end"] = _end_to_end(confusion, self.missed, self.spurious, classes)
         return scores
@@ -128,21 +141,6 @@ def _end_to_end(
         "accuracy": scores["accuracy"],
         "per_class": per_class,
     }
-
-
-def threshold_for(tallies: Iterable[Tally], label: int, specificity: float) -> float | None:
-    """The margin above which to call a class, for the most recall at this specificity or better.
-
-    Only sites that have cases count: other hospitals' controls can be easy for the wrong reason.
-    Where a tally has no margin its log-odds stand in, which with two classes are the same.
-    """
-    held = [
-        tally.histograms[label] if tally.histograms and not tally.margin else tally.margin
-        for tally in tallies
-    ]
-    return ScoreCounts.total(own for own in held if own and any(own.cases)).threshold_at_specificity(
-        specificity
-    )
 
 
 def pool_beats(logits: Floats, records: Integers) -> Floats:

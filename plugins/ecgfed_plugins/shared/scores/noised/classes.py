@@ -15,17 +15,14 @@ from ecgfed_plugins.shared.scores.noised.figures import (
     fractions,
     is_clear,
     mean,
-    noise_of,
     noises,
     nudged,
     share,
 )
-from ecgfed_plugins.shared.scores.noised.histogram import BINS, EDGES
+from ecgfed_plugins.shared.scores.noised.histogram import BINS
+from ecgfed_plugins.shared.scores.operating_point import OperatingPoint
 from ecgfed_plugins.shared.scores.score_counts import Doubles
 from ecgfed_plugins.shared.scores.tally import answers, log_odds, margin_of
-
-# The most noise in the specificity for which a threshold is set, as a share of the false alarms allowed.
-MOST_NOISE = 1 / 3
 
 
 class ConfusionEstimator(Estimator):
@@ -99,31 +96,25 @@ class RankingEstimator(ConfusionEstimator):
 
 
 class OperatingPointEstimator(ConfusionEstimator):
-    """Also, among the controls of one class, how far that class leads its best rival."""
+    """Also, how far one class leads its best rival: among its controls, or for a sensitivity its cases."""
 
-    def __init__(self, classes: Sequence[str], label: int, specificity: float) -> None:
+    def __init__(self, classes: Sequence[str], label: int, point: OperatingPoint) -> None:
         super().__init__(classes, 0.5, BINS)
-        self._label, self._specificity = label, specificity
+        self._label, self._point = label, point
 
     def tune(self, validation: Sequence[NoisedSum]) -> list[float] | None:
         """Only the sites that plainly have cases count, as without noise."""
         if not (held := [own for own in validation if is_clear(self._confusion(own)[:, self._label].sum(1))]):
             return None
-        controls = histogram.decode(nudged(NoisedSum.pooled(held))[:, self._cells :])
-        if not is_clear(controls.sum(1)):
+        counts = histogram.decode(nudged(NoisedSum.pooled(held))[:, self._cells :])
+        if (threshold := histogram.threshold_at(self._point, counts)) is None:
             return None
-        passed = histogram.rising(controls)[:-1] / controls[0].sum()
-        edge = min(int(np.searchsorted(passed, self._specificity)), len(EDGES) - 1)
-        noise = noise_of(histogram.above(controls)[:, edge] / controls.sum(1))
-        if noise > MOST_NOISE * (1 - self._specificity):
-            return None
-        around = slice(max(edge - 1, 0), edge + 1)
-        threshold = float(np.interp(self._specificity, passed[around], EDGES[around]))
         return [-threshold * (own == self._label) for own in range(len(self._classes))]
 
     def _more(self, logits: np.ndarray, labels: Integers) -> Doubles:
         vectors = histogram.encode(histogram.bins_of(margin_of(logits, self._label)))
-        return np.asarray(vectors * (labels != self._label)[:, None] * sqrt(1 - self._weight**2))
+        wanted = (labels == self._label) == bool(self._point.sensitivity)
+        return np.asarray(vectors * wanted[:, None] * sqrt(1 - self._weight**2))
 
 
 def _scores(hits: Figure, support: Figure, called: Figure, total: Figure) -> Figures:

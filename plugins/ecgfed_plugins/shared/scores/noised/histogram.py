@@ -8,7 +8,8 @@ plain ones do. It is a matrix mechanism, whose matrix is the Cholesky factor of 
 import numpy as np
 
 from ecgfed_core.contracts import Integers
-from ecgfed_plugins.shared.scores.noised.figures import Figure, is_clear
+from ecgfed_plugins.shared.scores.noised.figures import Figure, is_clear, noise_of
+from ecgfed_plugins.shared.scores.operating_point import OperatingPoint
 from ecgfed_plugins.shared.scores.score_counts import Doubles
 
 BINS = 24
@@ -23,6 +24,8 @@ POSITIVE = BINS // 2
 EDGES = np.sinh(np.arange(1 - POSITIVE, POSITIVE) * np.arcsinh(10) / (POSITIVE - 1))
 # Cases and controls must each be this many times their noise for a curve to be more than its wiggles.
 CLEAR_FOR_CURVES = 15.0
+# The most noise in an operating point's rate, as a share of the mistakes that it allows.
+MOST_NOISE = 1 / 3
 
 
 def bins_of(log_odds: Doubles) -> Integers:
@@ -57,6 +60,19 @@ def rising(counts: Figure) -> Doubles:
     from scipy.optimize import isotonic_regression
 
     return np.asarray(isotonic_regression(counts[0].cumsum()).x.clip(0))
+
+
+def threshold_at(point: OperatingPoint, counts: Figure) -> float | None:
+    """From the counts of the cases if the point fixes sensitivity, and else of the controls."""
+    if not is_clear(counts.sum(1)):
+        return None
+    least = point.sensitivity or point.specificity or 0
+    under, passed = 1 - least if point.sensitivity else least, rising(counts)[:-1] / counts[0].sum()
+    edge = min(int(np.searchsorted(passed, under)), len(EDGES) - 1)
+    if noise_of(above(counts)[:, edge] / counts.sum(1)) > MOST_NOISE * (1 - least):
+        return None
+    around = slice(max(edge - 1, 0), edge + 1)
+    return float(np.interp(under, passed[around], EDGES[around]))
 
 
 def curves(histograms: Figure) -> Integers | None:

@@ -1,6 +1,6 @@
 """Several labels a record, under noise: for each label, a histogram of its controls and one of its cases."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from ecgfed_plugins.shared.scores.noised.figures import (
     Figures,
     counted,
     fractions,
+    is_clear,
     mean,
     noise_of,
     noises,
@@ -21,6 +22,7 @@ from ecgfed_plugins.shared.scores.noised.figures import (
     share,
 )
 from ecgfed_plugins.shared.scores.noised.histogram import BINS, EDGES, POSITIVE
+from ecgfed_plugins.shared.scores.operating_point import OperatingPoint
 from ecgfed_plugins.shared.scores.score_counts import Doubles
 
 # A record with up to this many labels counts in full. One with more is scaled down, and counts a little less.
@@ -32,7 +34,8 @@ SURE_GAIN = 2.5
 
 
 class LabelEstimator(Estimator):
-    def __init__(self, labels: Sequence[str]) -> None:
+    def __init__(self, labels: Sequence[str], points: Mapping[str, OperatingPoint] | None = None) -> None:
+        self._points = points or {}
         self._labels, self.length = labels, len(labels) * 2 * BINS
         case, full = np.clip(len(labels) / FULL_LABELS, 1, MOST_CASE_WEIGHT), min(FULL_LABELS, len(labels))
         self._weights = np.array([[1], [case]]) / np.sqrt(full * case**2 + len(labels) - full)
@@ -66,8 +69,18 @@ class LabelEstimator(Estimator):
 
     def tune(self, validation: Sequence[NoisedSum]) -> list[float] | None:
         columns = self._histograms(NoisedSum.pooled(validation)).swapaxes(0, 1)
-        best = [_threshold(own[:, 0], own[:, 1]) for own in columns]
+        best = [
+            self._at_point(label, validation) if name in self._points else _threshold(own[:, 0], own[:, 1])
+            for label, (name, own) in enumerate(zip(self._labels, columns, strict=True))
+        ]
         return best if any(best) else None
+
+    def _at_point(self, label: int, validation: Sequence[NoisedSum]) -> float:
+        """Only the sites that plainly have cases count, as without noise."""
+        if not (held := [own for own in validation if is_clear(self._histograms(own)[:, label, 1].sum(1))]):
+            return 0.0
+        point, counts = self._points[self._labels[label]], self._histograms(NoisedSum.pooled(held))[:, label]
+        return histogram.threshold_at(point, counts[:, 1 if point.sensitivity else 0]) or 0.0
 
     def _histograms(self, noised: NoisedSum) -> Figure:
         by_side = nudged(noised).reshape(-1, len(self._labels), 2, BINS)
