@@ -27,6 +27,7 @@ from ecgfed_core.console import figure, showing_progress, stopping, terminal
 from ecgfed_core.data.assessment import assess, by_record
 from ecgfed_core.data.cohort import Cohort, RecordNote
 from ecgfed_core.data.comparison import Comparison, Difference, joining_entry
+from ecgfed_core.data.groups import group_statistics
 from ecgfed_core.data.pipeline import load_cohort, summarise_notes
 from ecgfed_core.data.scorer import NOISED, Scorer
 from ecgfed_core.data.screening import ONE_PATIENT, TWO_LABELS, Screened, Screening, signature
@@ -183,6 +184,7 @@ __all__ = [
     "flatten",
     "from_records",
     "gather",
+    "group_statistics",
     "hookimpl",
     "import_file",
     "initial_network",

@@ -52,6 +52,8 @@ from ecgfed_core.contracts.privacy import (
 )
 from ecgfed_core.contracts.suspension import Checkup, Health, Standing, Suspension
 from ecgfed_core.contracts.task import (
+    LONGEST_GROUP_NAME,
+    UNKNOWN_GROUP,
     Calibration,
     Contrast,
     Decision,
@@ -77,10 +79,12 @@ __all__ = [
     "EXACT_COUNTS",
     "FEATURE_MAP",
     "FULL_BATCH",
+    "LONGEST_GROUP_NAME",
     "MEASURES",
     "PLAINTEXT_UPDATES",
     "SERVER",
     "STANDARD_LEADS",
+    "UNKNOWN_GROUP",
     "UNLABELLED",
     "WHOLE_RECORD",
     "Address",

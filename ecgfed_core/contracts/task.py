@@ -27,6 +27,7 @@ Statistics = dict[str, Any]
 # What statistics are for: the scores that each round tracks, `Task.tune`, or every score and curve.
 Detail = Literal["round", "tuning", "test"]
 HeldOut = Literal["validation", "test"]
+UNKNOWN_GROUP, LONGEST_GROUP_NAME = "unknown", 60
 
 
 class InputSpec(NamedTuple):
@@ -44,7 +45,8 @@ class RecordExamples:
     `samples` says where each example lies, at the run's rate. `unlabelled` marks those without a target,
     which are scored and never trained on. `missed` counts, for each output, targets that became no example.
     `notes` say what was mended, and name no file or person. `facts` are further columns for `predict`,
-    and `landmarks` are places that `inspect` marks, such as R peaks.
+    and `landmarks` are places that `inspect` marks, such as R peaks. `groups` has the record's group for
+    each of `Task.grouped_by`.
     """
 
     inputs: Mapping[str, Floats]
@@ -56,6 +58,7 @@ class RecordExamples:
     notes: Sequence[str] = ()
     facts: Mapping[str, str] = field(default_factory=dict)
     landmarks: Integers | None = None
+    groups: Sequence[str] = ()
 
 
 class Calibration(NamedTuple):
@@ -169,6 +172,10 @@ class Task(Plugin):
 
         The recording is as the dataset read it. Raise `UnusableRecordError` to have it left out and listed.
         """
+
+    def grouped_by(self) -> Sequence[str]:
+        """The fields, such as sex, by whose groups the test set is also scored."""
+        return ()
 
     def no_targets(self, shape: Shape) -> NDArray[Any]:
         """Targets of no rows, shaped as `examples` gives them, for a site with no usable record."""

@@ -8,6 +8,7 @@ import numpy as np
 from ecgfed_core.contracts.learning import Shape
 from ecgfed_core.contracts.task import Decision, Task
 from ecgfed_core.data.cohort import Cohort
+from ecgfed_core.data.groups import group_scores, group_statistics
 from ecgfed_core.data.predictions import Predictions
 from ecgfed_core.data.recording import Floats, Integers
 
@@ -23,6 +24,8 @@ def predictions_of(
     by_row = Predictions(
         outputs, cohort.targets[rows], cohort.patients[rows], cohort.records[rows], each, missed
     )
+    if cohort.record_groups:
+        by_row = replace(by_row, groups=np.array(cohort.record_groups)[by_row.records])
     pooled, calibration = by_record(task, by_row, cohort.shape, always=True), decision.calibration
     return replace(pooled, calibrated=calibration.of(pooled.outputs)) if calibration else pooled
 
@@ -40,4 +43,5 @@ def by_record(task: Task, predictions: Predictions, shape: Shape, always: bool =
 def assess(task: Task, predictions: Predictions, shape: Shape) -> dict[str, Any]:
     """A `test` table of metrics.json, with the intervals that only patients' own predictions can give."""
     scores = task.scores(task.statistics(predictions, shape, "test"), shape)
-    return {"unit": shape.unit, **scores, "intervals": task.intervals(predictions, shape)}
+    groups = group_scores(task, [group_statistics(task, predictions, shape)], shape)
+    return {"unit": shape.unit, **scores, "intervals": task.intervals(predictions, shape), **groups}

@@ -61,6 +61,7 @@ class Cohort:
     records: Integers
     # Those that the dataset names, and of which no record was kept.
     lost_sites: Sequence[str] = ()
+    record_groups: Sequence[Sequence[str]] = ()
 
     @cached_property
     def patients(self) -> Integers:
@@ -103,7 +104,7 @@ def write_cohort(
     `kept` must yield at least once, and may add to `notes`; `patient_of` is asked after the last. The
     index is written last: it marks the cohort as whole.
     """
-    sources, signatures, rows = [], [], []
+    sources, signatures, groups, rows = [], [], [], []
     files, sizes = dict[str, IO[bytes]](), dict[str, tuple[int, ...]]()
     with ExitStack() as stack:
         for number, (source, examples, signature) in enumerate(kept):
@@ -114,6 +115,7 @@ def write_cohort(
                 files[name].write(np.ascontiguousarray(array, np.float32).data)
             sources.append(source)
             signatures.append(signature)
+            groups.append(list(examples.groups))
             rows.append(_index_rows(examples, number, shape))
     facts = {
         "shape": shape.model_dump(),
@@ -123,6 +125,7 @@ def write_cohort(
         "record_names": [source.name for source in sources],
         "record_patients": list(map(patient_of, sources)),
         "record_signatures": signatures,
+        "record_groups": groups if any(groups) else [],
         "record_sites": [source.site for source in sources],
         "lost_sites": sorted({*sites} - {"", *(source.site for source in sources)}),
     }

@@ -20,6 +20,7 @@ class Predictions:
 
     `thresholds` are by row, since folds choose their own. `missed` has a count for each output.
     Answers and ranks follow from `outputs`, and probabilities from `calibrated`, if there is one.
+    `groups` has a column of names for each of `Task.grouped_by`.
     """
 
     outputs: Floats
@@ -29,6 +30,7 @@ class Predictions:
     thresholds: Floats
     missed: Integers
     calibrated: NDArray[Any] | None = None
+    groups: NDArray[np.str_] | None = None
 
     @property
     def as_read(self) -> NDArray[Any]:
@@ -39,9 +41,11 @@ class Predictions:
     def joined(cls, parts: Sequence[Self]) -> Self:
         rows: dict[str, Any] = {
             key: np.concatenate([vars(part)[key] for part in parts])
-            for key in parts[0]._arrays.keys() - {"calibrated"}
+            for key in parts[0]._arrays.keys() - {"calibrated", "groups"}
         }
         rows["calibrated"] = np.concatenate([part.as_read for part in parts])
+        if groups := [part.groups for part in parts if part.groups is not None]:
+            rows["groups"] = np.concatenate(groups)
         rows["missed"] = np.sum([part.missed for part in parts], 0)
         return cls(**rows)
 
@@ -51,7 +55,9 @@ class Predictions:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        arrays = load_arrays(path)[0]
+        arrays, notes = load_arrays(path)
+        if "groups" in arrays:
+            arrays["groups"] = np.array(notes["groups"], str)[arrays["groups"]]
         arrays.setdefault("thresholds", np.zeros_like(arrays["logits"]))
         return cls(
             **{
@@ -62,7 +68,11 @@ class Predictions:
         )
 
     def save(self, path: Path) -> None:
-        save_arrays(path, {_STORED_AS.get(key, key): array for key, array in self._arrays.items()}, {})
+        arrays, notes = {_STORED_AS.get(key, key): array for key, array in self._arrays.items()}, {}
+        if self.groups is not None:
+            names, arrays["groups"] = np.unique(self.groups, return_inverse=True)
+            notes["groups"] = names.tolist()
+        save_arrays(path, arrays, notes)
 
     @property
     def _arrays(self) -> dict[str, Any]:

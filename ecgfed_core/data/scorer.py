@@ -6,6 +6,7 @@ from typing import Any
 
 from ecgfed_core.contracts.learning import Shape
 from ecgfed_core.contracts.task import Estimator, HeldOut, NoisedSum, Statistics, Task
+from ecgfed_core.data.groups import GROUPED, group_scores
 from ecgfed_core.data.recording import Integers
 
 # Statistics with this key hold a `NoisedSum` under it, and nothing else.
@@ -23,17 +24,22 @@ class Scorer:
     def scores(self, statistics: Sequence[Statistics]) -> dict[str, Any]:
         if noised := self._noised(statistics):
             return noised[0].scores(NoisedSum.pooled(noised[1]))
-        return self.task.scores(self.task.add(statistics, self.shape), self.shape)
+        groups = group_scores(self.task, statistics, self.shape)
+        return self.task.scores(self._added(statistics), self.shape) | groups
 
     def curves(self, statistics: Sequence[Statistics]) -> Integers | None:
         if noised := self._noised(statistics):
             return noised[0].curves(NoisedSum.pooled(noised[1]))
-        return self.task.curves(self.task.add(statistics, self.shape))
+        return self.task.curves(self._added(statistics))
 
     def tune(self, statistics: Sequence[Statistics]) -> list[float] | None:
         if noised := self._noised(statistics):
             return noised[0].tune(noised[1])
         return self.task.tune(statistics, self.shape)
+
+    def _added(self, statistics: Sequence[Statistics]) -> Statistics:
+        wholes = [{key: value for key, value in own.items() if key != GROUPED} for own in statistics]
+        return self.task.add(wholes, self.shape)
 
     def _noised(self, statistics: Sequence[Statistics]) -> tuple[Estimator, list[NoisedSum]] | None:
         if not (sums := [NoisedSum.model_validate(own[NOISED]) for own in statistics if NOISED in own]):

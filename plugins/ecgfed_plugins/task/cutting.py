@@ -3,15 +3,16 @@
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from ecgfed_core import RunConfig
 from ecgfed_core.contracts import Capability, Floats, InputSpec, RecordExamples, Recording, Shape, Task, Unit
 from ecgfed_plugins.shared.fields import field_value, fields_of
+from ecgfed_plugins.shared.groups import group_of
 from ecgfed_plugins.shared.signal.prepare import Prepared, prepare
 from ecgfed_plugins.shared.signal.windows import cut_windows
 
@@ -35,6 +36,8 @@ RHYTHM_INPUTS = {
 class CuttingTask(Task):
     """Any input that is none of the above is a field of the record, such as its age."""
 
+    top_level_options: ClassVar[tuple[str, ...]] = ("score_by", "score_bands")
+
     examples_are: Literal["beats", "records"] = Field(
         "records", alias="examples", description="What the network reads: single beats, or whole records."
     )
@@ -44,6 +47,27 @@ class CuttingTask(Task):
     missing_leads: int = Field(
         2, ge=0, description="A whole record may lack so many leads, up to a quarter of them."
     )
+
+    score_by: list[str] | None = Field(None, description="Fields, such as sex, by whose groups to score too.")
+    score_bands: dict[str, list[float]] | None = Field(
+        None, description="Where to cut such a field's numbers; for age, at 40, 60 and 80."
+    )
+
+    @field_validator("score_by", mode="before")
+    @classmethod
+    def _each_field_once(cls, names: Any) -> Any:
+        listed = [names] if isinstance(names, str) else names
+        if isinstance(listed, list) and len({str(own).casefold() for own in listed} - {""}) < len(listed):
+            raise ValueError('name each field once, as in score_by = ["sex", "age"]')
+        return listed
+
+    @field_validator("score_bands")
+    @classmethod
+    def _edges_rise(cls, bands: dict[str, list[float]] | None) -> dict[str, list[float]] | None:
+        for name, edges in (bands or {}).items():
+            if not edges or edges != sorted(set(edges)):
+                raise ValueError(f"the edges of {name} must rise, as in [40, 60, 80]")
+        return bands
 
     def defaults(self) -> Mapping[str, Any]:
         if self.examples_are == "beats":
@@ -62,6 +86,21 @@ class CuttingTask(Task):
             and promise.unit == "beat"
         ):
             yield 'privacy.unit: whole records have no beats to protect. Set it to "patient" or "record".'
+        for name in sorted((self.score_bands or {}).keys() - set(self.grouped_by())):
+            yield f"score_bands: score_by does not name {name}. Add it there, or remove its bands."
+
+    def notes(self, config: RunConfig) -> Iterable[str]:
+        if self.score_by and config.privacy.promise():
+            yield (
+                "Epsilon does not cover the scores of score_by, so no site of a deployed private run sends "
+                "them. Each site's own run folder has its own."
+            )
+
+    def grouped_by(self) -> Sequence[str]:
+        return self.score_by or ()
+
+    def groups_of(self, recording: Recording) -> list[str]:
+        return [group_of(recording, name, (self.score_bands or {}).get(name)) for name in self.grouped_by()]
 
     def inputs(self, config: RunConfig, shape: Shape) -> Mapping[str, InputSpec]:
         window = (len(shape.leads), shape.samples)
@@ -91,7 +130,12 @@ class CuttingTask(Task):
             facts = {"leads": " ".join(windows.leads)}
             cut = RecordExamples({"signal": windows.signal}, windows.starts, notes=windows.notes, facts=facts)
         targets = None if target is None else np.repeat(target[None], len(cut.samples), 0)
-        return replace(cut, targets=targets, record_inputs={**cut.record_inputs, **fields})
+        return replace(
+            cut,
+            targets=targets,
+            record_inputs={**cut.record_inputs, **fields},
+            groups=self.groups_of(recording),
+        )
 
     def field_inputs(self, recording: Recording, config: RunConfig) -> dict[str, Floats]:
         return {name: np.array([field_value(recording, name)], np.float32) for name in fields_of(config)}

@@ -44,7 +44,7 @@ class Multilabel(TaskOfClasses):
     name = "multilabel"
     targets = "labels"
     score_titles: ClassVar[Mapping[str, str]] = MACRO_SCORES
-    top_level_options = ("classes", "label_map", "operating_point")
+    top_level_options = ("classes", "label_map", "operating_point", *TaskOfClasses.top_level_options)
 
     def defaults(self) -> Mapping[str, Any]:
         return {**super().defaults(), "loss": "bce"}

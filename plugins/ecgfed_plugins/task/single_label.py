@@ -70,7 +70,13 @@ class SingleLabel(TaskOfClasses):
     targets = "class"
     score_titles: ClassVar[Mapping[str, str]] = SCORES
     tracked_scores = ("accuracy", "balanced_accuracy")
-    top_level_options = ("classes", "label_map", "prior_correction", "operating_point")
+    top_level_options = (
+        "classes",
+        "label_map",
+        "prior_correction",
+        "operating_point",
+        *TaskOfClasses.top_level_options,
+    )
     if_twins_differ = f"Give each record one class. {SEVERAL_LABELS}"
 
     examples_are: Literal["beats", "records"] = Field(
@@ -113,6 +119,7 @@ class SingleLabel(TaskOfClasses):
             cut,
             inputs={name: array if kept.all() else array[kept] for name, array in cut.inputs.items()},
             record_inputs={**cut.record_inputs, **self.field_inputs(recording, config)},
+            groups=self.groups_of(recording),
             samples=cut.samples[kept],
             targets=labels[kept],
             unlabelled=labels[kept] < 0,

@@ -28,6 +28,12 @@ def classes(rows, seed=0, slope=1.0):
     return predictions(logits / slope, (rng.random((rows, 1)) > softmax(logits, 1).cumsum(1)).sum(1))
 
 
+def ages(rows, seed=0):
+    rng = np.random.default_rng(seed)
+    true = rng.uniform(-1, 1, (rows, 1)).astype("f4")
+    return predictions(true + rng.normal(0.1, 0.4, true.shape), true)
+
+
 def decision_from(task, *sites):
     return task.decision(
         [1] * 3, task.tune([task.statistics(own, SHAPE, "tuning") for own in sites], SHAPE), SHAPE

@@ -9,14 +9,7 @@ from scipy.stats import binomtest
 from ecgfed_plugins.task.multilabel import Multilabel
 from ecgfed_plugins.task.regression import Regression
 from ecgfed_plugins.task.single_label import SingleLabel
-from tests.plugins.task.drawn import classes, labels, predictions, table_of
-
-
-def ages(rows, seed=0):
-    rng = np.random.default_rng(seed)
-    true = rng.uniform(-1, 1, (rows, 1)).astype("f4")
-    return predictions(true + rng.normal(0.1, 0.4, true.shape), true)
-
+from tests.plugins.task.drawn import ages, classes, labels, table_of
 
 TASKS = [
     (Multilabel(), labels, ["macro_auroc", "macro_sensitivity", "macro_f1"]),

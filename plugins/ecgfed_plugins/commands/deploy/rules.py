@@ -46,6 +46,7 @@ def fields_used(config: RunConfig) -> list[str]:
     return [
         *([getattr(config.task, "target", "")] if config.task.targets == "number" else []),
         *fields_of(config),
+        *config.task.grouped_by(),
     ]
 
 

@@ -34,6 +34,7 @@ from ecgfed_core import (
     empty_context,
     from_records,
     gather,
+    group_statistics,
     save_arrays,
     write_csv,
     write_file,
@@ -181,6 +182,11 @@ class SiteRun:
         changes["unscored"] = {part: rows for part, rows in report.unscored.items() if part not in guarded}
         if "test" in guarded:
             changes["gain"] = None
+        elif report.test is not None:
+            task, shape = self.config.task, self.cohort.shape
+            changes["test"] = report.test | group_statistics(
+                task, predictions["test"], shape, self.fewest_patients
+            )
         if "validation" in guarded:
             changes["health"] = None
         return report.model_copy(update=changes)

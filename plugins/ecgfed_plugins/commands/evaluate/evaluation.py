@@ -66,7 +66,7 @@ def score(
         outside = config.model_copy(update={"privacy": load_config({}).privacy})
         notes += (note for own in config.dataset.members() for note in own.notes(outside))
     thresholds = stored_thresholds(model)
-    test = assess(task, predictions, cohort.shape)
+    test = assess(config.task, predictions, cohort.shape)
     return model, {
         "evaluation_of": Path(run).name,
         "format": FORMAT,
@@ -80,18 +80,28 @@ def score(
         "segmenter": config.segmenter.name if model.shape.example == "beat" else None,
         "test": test,
         **({"thresholds": thresholds} if thresholds else {}),
+        **_operating_points(model, str(data), test),
         "left_out": dict(Counter(note.reason for note in cohort.notes if note.left_out)),
         "notes": [*notes, *task.chance_notes(test)],
     }
+
+
+def _operating_points(model: TrainedModel, data: str, test: dict[str, Any]) -> dict[str, Any]:
+    """What they achieve here, with the data as the one site."""
+    if not getattr(model.config.task, "operating_point", None):
+        return {}
+    metrics = {"test": test, "sites": {Path(data).name: {"test": test}}, "privacy": None}
+    return model.config.task.findings(metrics, model.shape)
 
 
 def _on_other_data(
     model: TrainedModel, data: str, overrides: Mapping[str, Any], catalog: Catalog
 ) -> RunConfig:
     for key in overrides:
-        if key.partition(".")[0] not in ("dataset", "segmenter", "label_map"):
+        if key.partition(".")[0] not in ("dataset", "segmenter", "label_map", "score_by", "score_bands"):
             raise EcgfedError(
-                f"--set {key}: the model fixes that. Set only dataset, segmenter or label_map keys."
+                f"--set {key}: the model fixes that. Set only dataset, segmenter or label_map keys, "
+                "or score_by and score_bands."
             )
     # Opening the run has loaded those of its plugin files that it may.
     file = RunFile.of(model.config.table(), "evaluate", catalog).replacing(plugin_files=None)

@@ -7,7 +7,8 @@ from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from ecgfed_core import figure
+from ecgfed_core import counted, figure
+from ecgfed_core.contracts import UNKNOWN_GROUP
 from ecgfed_plugins.shared.scores.errors import ERROR_SCORES
 from ecgfed_plugins.shared.scores.intervals import Z
 from ecgfed_plugins.shared.scores.labels import MACRO_SCORES
@@ -52,6 +53,7 @@ def describe_classes(metrics: Mapping[str, Any]) -> Iterator[RenderableType]:
             yield _table(["Site", "Class"], PER_CLASS, by_site)
         else:
             yield "Scores by site and class are in the report and in metrics.json."
+    yield from _by_group(test, SCORES, "balanced_accuracy", "accuracy")
     yield from _operating_points(metrics)
 
 
@@ -68,6 +70,7 @@ def describe_labels(metrics: Mapping[str, Any]) -> Iterator[RenderableType]:
         rows = site["test"]["per_class"] if site["test"] and "noise" not in site["test"] else {}
         if 0 < len(unknown := [label for label, row in rows.items() if not row["known"]]) < len(rows):
             yield f"{name} did not record {', '.join(unknown)}; those scores leave its patients out."
+    yield from _by_group(test, MACRO_SCORES, "macro_auroc", "macro_f1")
     yield from _operating_points(metrics)
 
 
@@ -77,6 +80,7 @@ def describe_errors(metrics: Mapping[str, Any]) -> Iterator[RenderableType]:
     if intervals := test.get("intervals"):
         yield from _intervals(intervals, {"mean absolute error": intervals["mae"]})
     yield from _by_site(metrics, {"mae": "Mean absolute error", "mae_of_mean": "Predicting the mean"})
+    yield from _by_group(test, ERROR_SCORES, "mae", "bias")
 
 
 def by_site_and_class(metrics: Mapping[str, Any]) -> list[tuple[str, str, Mapping[str, Any]]]:
@@ -123,6 +127,38 @@ def _operating_points(metrics: Mapping[str, Any]) -> Iterator[RenderableType]:
             yield f"{title} by fold: {', '.join(reached)}; missed in {missed} of {len(each)}."
 
 
+def _by_group(test: Mapping[str, Any], titles: Mapping[str, str], *keys: str) -> Iterator[RenderableType]:
+    if "groups" not in test:
+        return
+    table = Table(
+        *(Column(heading, overflow="fold") for heading in ("Field", "Group")), box=None, pad_edge=False
+    )
+    for heading in ("Patients", *(titles[key] for key in keys)):
+        table.add_column(heading, justify="right")
+    for field, groups in test["groups"].items():
+        for name, scores in groups.items():
+            cells = (figure(scores[key]) + _between(scores["intervals"][key]) for key in keys)
+            table.add_row(Text(field), Text(name), f"{scores['patients']:,}", *cells)
+    if table.row_count:
+        yield table
+    yield from group_remarks(test)
+
+
+def _between(ends: Sequence[float] | None) -> str:
+    return f" ({ends[0]:.2f} to {ends[1]:.2f})" if ends else ""
+
+
+def group_remarks(test: Mapping[str, Any]) -> Iterator[str]:
+    """What the scores by group lack."""
+    left_out = test["groups_left_out"]
+    if withheld := left_out["patients_withheld"]:
+        yield f"The scores by group lack {counted(withheld, 'patient')}, whom sites withheld as too few."
+    for field, count in left_out["smallest_groups"].items():
+        yield f"The scores by {field} lack its {counted(count, 'smallest group')}, since it has so many."
+    for field in (field for field, groups in test["groups"].items() if [*groups] == [UNKNOWN_GROUP]):
+        yield f"No record has a usable {field}. Check that score_by names a column or a header's field."
+
+
 def _by_site(metrics: Mapping[str, Any], titles: Mapping[str, str]) -> Iterator[Table]:
     rows = [(name, site["test"]) for name, site in metrics.get("sites", {}).items() if site["test"]]
     if 1 < len(rows) <= MOST_SITE_ROWS:
@@ -138,8 +174,8 @@ def _table(
         table.add_column(heading, justify="right", no_wrap=True)
     for *names, scores in rows:
         # A label that no record has recorded has no count of cases, not one of 0.
-        counted = ["n/a" if scores.get("known") == 0 else f"{scores['support']:,}"] if support else []
-        table.add_row(*names, *(_figure(scores, key) for key in titles), *counted)
+        cases = ["n/a" if scores.get("known") == 0 else f"{scores['support']:,}"] if support else []
+        table.add_row(*names, *(_figure(scores, key) for key in titles), *cases)
     return table
 
 

@@ -6,8 +6,19 @@ import re
 import numpy as np
 import pytest
 
-from ecgfed_core import Checkpoint, EcgfedError, Final, Member, Result, RunFolder, gather, write_summary
+from ecgfed_core import (
+    NOISED,
+    Checkpoint,
+    EcgfedError,
+    Final,
+    Member,
+    Result,
+    RunFolder,
+    gather,
+    write_summary,
+)
 from ecgfed_core.cli.printing import print_result
+from ecgfed_core.data.groups import GROUPED
 from ecgfed_core.federation.messages import Introduction
 from ecgfed_plugins.commands.deploy.protocol import Consent
 from ecgfed_plugins.commands.report.run import write_report
@@ -119,3 +130,25 @@ def test_a_server_shows_noised_figures_as_that(kits, exports, tmp_path, capsys, 
     page = (tmp_path / "report.html").read_text()
     assert "figures carry noise, and epsilon covers them" in page and "here are exact" not in page
     assert "[redacted]" not in page
+
+
+def test_scores_by_group_leave_only_as_the_policy_allows(kits, exports):
+    visit, run = Visit(kits, exports / "a.csv"), REGRESSION | {"score_by": ["sex"]}
+    assert "ward" in visit.invite(run | {"score_by": ["ward"]})
+    sent = {}
+    for fewest, old in ((1, 5), (8, 1)):
+        visit.edit_policy(f"fewest_patients = {old}", f"fewest_patients = {fewest}")
+        visit.begin(run)
+        sent[fewest] = visit.instruct("finish").test[GROUPED]
+    own = json.loads((kits / "a" / "runs" / visit.run_id / "metrics.json").read_text())["test"]["groups"][
+        "sex"
+    ]
+    sizes = {name: table["patients"] for name, table in own.items()}
+    assert {part["groups"][0]: part["patients"] for part in sent[1]["combinations"]} == sizes
+    assert min(sizes.values()) < 8 and sent[8] == {"combinations": [], "withheld": sum(sizes.values())}
+
+
+def test_no_scores_by_group_leave_a_private_run(kits, exports):
+    visit = Visit(kits, exports / "a.csv")
+    visit.begin(REGRESSION | {"privacy": DP, "score_by": ["sex"]})
+    assert [*visit.instruct("finish").test] == [NOISED]
