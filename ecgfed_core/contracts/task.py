@@ -62,17 +62,23 @@ class RecordExamples:
 
 
 class Calibration(NamedTuple):
-    """A rising line for each output, which makes its probability honest and must change no answer.
+    """A rising curve for each output, which makes its probability honest and must change no answer.
 
-    It applies after a record's examples are pooled. Before, it would change the order of records.
+    It is a line out to about `knee` from zero, and grows as a logarithm beyond. With `from_top`, a row's
+    outputs are measured from its highest, as suits a softmax. It applies after a record's examples are
+    pooled: before, it would change the order of records.
     """
 
     scale: Floats
     shift: Floats
+    knee: Floats
+    from_top: bool = False
 
     def of(self, outputs: NDArray[Any]) -> NDArray[Any]:
         """In double precision, so that no two outputs become equal."""
-        return np.asarray(outputs.astype(np.float64) * self.scale + self.shift)
+        exact = outputs.astype(np.float64)
+        exact -= exact.max(-1, keepdims=True) if self.from_top else 0
+        return np.asarray(np.arcsinh(exact / self.knee) * self.knee * self.scale + self.shift)
 
 
 class Decision(NamedTuple):

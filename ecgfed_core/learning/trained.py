@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -53,11 +54,12 @@ class TrainedModel:
         return self.values(self.logits(examples))
 
     def calibrated(self, outputs: Tensor) -> Tensor:
-        """From logits or thresholds. Those of a record's examples must be pooled first."""
+        """As `Calibration.of`, from logits or thresholds. A record's examples must be pooled first."""
         if not self.calibration:
             return outputs
-        scale, shift = (torch.tensor(own, dtype=outputs.dtype) for own in self.calibration)
-        return outputs * scale + shift
+        scale, shift, knee = (torch.tensor(own, dtype=outputs.dtype) for own in self.calibration[:3])
+        outputs = outputs - outputs.amax(-1, keepdim=True) if self.calibration.from_top else outputs
+        return (outputs / knee).asinh() * knee * scale + shift
 
     def values(self, outputs: Tensor) -> Tensor:
         """As users read them: `calibrated`, and then turned into probabilities or numbers."""
@@ -70,9 +72,14 @@ class TrainedModel:
 
     def save(self, path: Path) -> None:
         arrays = {name: tensor.cpu().numpy() for name, tensor in self.network.state_dict().items()}
-        decision = {"logit_offset": self.offset.tolist(), "thresholds": self.thresholds.tolist()}
+        decision: dict[str, Any] = {
+            "logit_offset": self.offset.tolist(),
+            "thresholds": self.thresholds.tolist(),
+        }
         if self.calibration:
-            decision["calibration"] = [own.tolist() for own in self.calibration]
+            decision["calibration"] = {
+                key: np.asarray(own).tolist() for key, own in self.calibration._asdict().items()
+            }
         save_arrays(path, arrays, {"shape": self.shape.model_dump(), **decision})
 
 
@@ -91,5 +98,8 @@ def read_model(path: Path, config: RunConfig) -> TrainedModel:
     offset = np.array(notes["logit_offset"], np.float32)
     thresholds = np.array(notes.get("thresholds", 0 * offset), np.float32)
     config = config.model_copy(update={"task": config.task.fixed_to(shape)})
-    calibration = Calibration(*np.array(notes["calibration"], np.float32)) if "calibration" in notes else None
+    calibration = None
+    if curve := notes.get("calibration"):
+        scale, shift, knee = np.array([curve[key] for key in ("scale", "shift", "knee")], np.float32)
+        calibration = Calibration(scale, shift, knee, curve["from_top"])
     return TrainedModel(config, shape, network.eval(), offset, thresholds, calibration)

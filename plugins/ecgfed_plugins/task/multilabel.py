@@ -21,7 +21,7 @@ from ecgfed_core.contracts import (
     Shape,
     Statistics,
 )
-from ecgfed_plugins.shared.scores.calibration import calibration_findings, fit_lines, parts_of
+from ecgfed_plugins.shared.scores.calibration import calibration_findings, fit_labels, parts_of
 from ecgfed_plugins.shared.scores.chance import judge_labels
 from ecgfed_plugins.shared.scores.labels import MACRO_SCORES, LabelTally, label_intervals, sigmoid
 from ecgfed_plugins.shared.scores.noised.labels import LabelEstimator
@@ -140,7 +140,7 @@ class Multilabel(TaskOfClasses):
             else columns[label].threshold_at_best_f1()
             for label, name in enumerate(shape.classes)
         ]
-        tuned = [threshold or 0.0 for threshold in chosen] + (fit_lines(columns) if self.calibrate else [])
+        tuned = [threshold or 0.0 for threshold in chosen] + (fit_labels(columns) if self.calibrate else [])
         return tuned if any(tuned) else None
 
     def decision(self, counts: Sequence[float], tuned: Sequence[float] | None, shape: Shape) -> Decision:

@@ -213,7 +213,7 @@ class SingleLabel(TaskOfClasses):
         # A class that no site trained on gets no correction.
         known = np.where(np.array(counts) >= 1, counts, max(*counts, 1))
         offset = (-self.prior_correction * np.log(known / known.max())).astype(np.float32)
-        lifts, calibration = parts_of(tuned, len(counts))
+        lifts, calibration = parts_of(tuned, len(counts), from_top=True)
         return Decision(offset + lifts, np.zeros_like(offset), calibration)
 
     def values(self, outputs: Tensor) -> Tensor:

@@ -13,17 +13,33 @@ from tests.plugins.task.drawn import SHAPE, classes, decided, decision_from, lab
 TASKS = pytest.mark.parametrize(("task", "draw"), [(Multilabel(), labels), (SingleLabel(), classes)])
 
 
-def test_each_labels_true_line_is_found_from_the_counts_of_several_sites():
+def test_each_labels_true_probability_is_found_from_the_counts_of_several_sites():
     slopes, shifts = np.array([0.2, 0.5, 2.0]), np.array([1.0, -1.5, 0.0])
-    sites = (labels(4000, seed, slopes, shifts) for seed in range(3))
-    found = decision_from(Multilabel(), *sites).calibration
-    assert found.scale == pytest.approx(slopes, rel=0.06) and found.shift == pytest.approx(shifts, abs=0.12)
+    found = decision_from(
+        Multilabel(), *(labels(4000, seed, slopes, shifts) for seed in range(3))
+    ).calibration
+    new = labels(1000, 9, slopes, shifts).outputs
+    assert expit(found.of(new)) == pytest.approx(expit(slopes * new + shifts), abs=0.03)
 
 
-@pytest.mark.parametrize("slope", [0.1, 3.0])
+@pytest.mark.parametrize("slope", [0.1, 1.0, 3.0])
 def test_the_true_temperature_is_found(slope):
     found = decision_from(SingleLabel(), classes(3000, 0, slope), classes(3000, 1, slope)).calibration
-    assert found.scale == pytest.approx([slope] * 3, rel=0.06) and not found.shift.any()
+    new = classes(1000, 9, slope).outputs
+    assert softmax(found.of(new), 1) == pytest.approx(softmax(slope * new, 1), abs=0.04)
+
+
+def test_a_few_confident_mistakes_do_not_make_every_answer_timid():
+    def drawn(seed):
+        rng = np.random.default_rng(seed)
+        truth = rng.integers(3, size=2000)
+        called = np.where(rng.random(2000) < 0.02, rng.integers(3, size=2000), truth)
+        return predictions(np.eye(3)[called] * rng.uniform(5, 70, (2000, 1)), truth)
+
+    new = decided(drawn(1), decision_from(SingleLabel(), drawn(0)))
+    assert (
+        table_of(SingleLabel(), new)["calibration_error"] < 0.02 and softmax(new.calibrated, 1).min() > 1e-4
+    )
 
 
 @TASKS
@@ -59,7 +75,7 @@ def test_a_perfect_separation_proves_no_certainty(apart):
 def test_a_label_that_nobody_recorded_takes_the_line_of_the_others():
     rows = labels(2000, slope=0.3)
     rows.targets[:, 2] = np.nan
-    assert decision_from(Multilabel(), rows).calibration.scale[2] == pytest.approx(0.3, rel=0.15)
+    assert decision_from(Multilabel(), rows).calibration.of(np.full(3, 5.0))[2] == pytest.approx(1.5, rel=0.2)
 
 
 @TASKS

@@ -1,4 +1,4 @@
-"""Platt scaling and temperature scaling, fitted to counts of validation scores."""
+"""Platt scaling and temperature scaling with a knee, fitted to counts of validation scores."""
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations
@@ -13,18 +13,25 @@ from ecgfed_plugins.shared.scores.score_counts import Doubles, ScoreCounts
 SPREAD, SPREAD_OF_LABELS = (1.0, 2.0), (0.3, 1.0)
 # In rows. Platt's whole row leaves a model timid where a handful of cases are all found.
 DOUBT = 0.25
-SLOPES, FARTHEST = (1e-6, 1e2), 1e4
+SLOPES, FARTHEST = (1e-3, 1e2), 1e4
+# Without a knee, a few mistakes at log-odds of 50 would flatten the line, and make every answer timid.
+KNEES = (2.0, 4.0, 8.0, 64.0)
 # Differences of logits are rounded to about a part in so many, which keeps their counts short.
 FINENESS = 32
 
 
-def fit_lines(labels: Sequence[ScoreCounts]) -> list[float]:
-    """Each label's slope, then each one's shift. A label with few cases stays near the line of all labels."""
+def fit_labels(labels: Sequence[ScoreCounts]) -> list[float]:
+    """Each label's slope, then each one's shift and knee. One with few cases stays near the fit of all."""
     if not (telling := [own for own in labels if _has_both(own)]):
         return []
-    common = _fit(telling, np.zeros(2), SPREAD)
-    lines = np.array([_fit([own], common, SPREAD_OF_LABELS) for own in labels])
-    return [*np.exp(lines[:, 0]).tolist(), *lines[:, 1].tolist()]
+
+    def fit_at(knee: float) -> tuple[float, list[float]]:
+        common = _fit(telling, knee, np.zeros(2), SPREAD)[1]
+        losses, lines = zip(*(_fit([own], knee, common, SPREAD_OF_LABELS) for own in labels), strict=True)
+        log_slopes, shifts = np.array(lines).T
+        return sum(losses), [*np.exp(log_slopes).tolist(), *shifts.tolist(), *[knee] * len(labels)]
+
+    return min(map(fit_at, KNEES))[1]
 
 
 def count_pairs(logits: Floats, labels: Integers) -> list[ScoreCounts]:
@@ -43,7 +50,7 @@ def count_pairs(logits: Floats, labels: Integers) -> list[ScoreCounts]:
 
 
 def fit_temperature(pairs: Sequence[ScoreCounts], lifts: Sequence[float]) -> list[float]:
-    """As `fit_lines`, for logits with `lifts` added. One slope and no shift keep the likeliest class."""
+    """As `fit_labels`, for logits with `lifts` added. One slope and no shift keep the likeliest class."""
     lifted = [
         ScoreCounts.tabulate(np.add(own.scores, second - first), own.controls, own.cases)
         for own, (first, second) in zip(pairs, combinations(lifts, 2), strict=True)
@@ -51,21 +58,34 @@ def fit_temperature(pairs: Sequence[ScoreCounts], lifts: Sequence[float]) -> lis
     ]
     if not lifted:
         return []
-    slope = float(np.exp(_fit(lifted, np.zeros(2), SPREAD, shifts=False)[0]))
-    return [slope] * len(lifts) + [0.0] * len(lifts)
+    fits = {knee: _fit(lifted, knee, np.zeros(2), SPREAD, shifts=False) for knee in KNEES}
+    knee = min(fits, key=lambda knee: fits[knee][0])
+    return [value for value in (float(np.exp(fits[knee][1][0])), 0.0, knee) for _ in lifts]
 
 
-def parts_of(tuned: Sequence[float] | None, outputs: int) -> tuple[Floats, Calibration | None]:
-    """What `Task.tune` gave: a number for each output, and then any slopes and shifts."""
-    levels, *line = np.array(tuned or [0.0] * outputs, np.float32).reshape(-1, outputs)
-    return levels, Calibration(line[0].clip(*SLOPES), line[1].clip(-FARTHEST, FARTHEST)) if line else None
+def parts_of(
+    tuned: Sequence[float] | None, outputs: int, from_top: bool = False
+) -> tuple[Floats, Calibration | None]:
+    """What `Task.tune` gave: a number for each output, and then any calibration."""
+    levels, *curve = np.array(tuned or [0.0] * outputs, np.float32).reshape(-1, outputs)
+    if not curve:
+        return levels, None
+    # Whatever a server sends, the curve rises and stays finite.
+    slopes, shifts, knees = curve
+    return levels, Calibration(
+        slopes.clip(*SLOPES), shifts.clip(-FARTHEST, FARTHEST), knees.clip(min(KNEES), max(KNEES)), from_top
+    )
 
 
 def calibration_findings(metrics: Mapping[str, Any], classes: Sequence[str]) -> dict[str, Any]:
-    """The lines of a run that asked for calibration, or why it has none."""
+    """The curves of a run that asked for calibration, or why it has none."""
     if calibration := parts_of(metrics["tuned"], len(classes))[1]:
-        lines = zip(classes, calibration.scale.tolist(), calibration.shift.tolist(), strict=True)
-        return {"calibration": {name: {"slope": slope, "shift": shift} for name, slope, shift in lines}}
+        curves = zip(classes, np.transpose(calibration[:3]).tolist(), strict=True)
+        return {
+            "calibration": {
+                name: dict(zip(("slope", "shift", "knee"), own, strict=True)) for name, own in curves
+            }
+        }
     why = "that takes validation patients of more than one class"
     if metrics.get("privacy"):
         why += ", and their exact figures, which no site of a deployed private run sends"
@@ -77,13 +97,13 @@ def _has_both(counts: ScoreCounts) -> bool:
 
 
 def _fit(
-    columns: Sequence[ScoreCounts], centre: Doubles, spread: Sequence[float], shifts: bool = True
-) -> Doubles:
-    """The likeliest log slope and shift, under a normal prior."""
+    columns: Sequence[ScoreCounts], knee: float, centre: Doubles, spread: Sequence[float], shifts: bool = True
+) -> tuple[float, Doubles]:
+    """The loss of the likeliest log slope and shift under a normal prior, and those two."""
     from scipy.optimize import minimize
     from scipy.special import expit
 
-    scores = np.concatenate([own.scores for own in columns]).clip(-FARTHEST, FARTHEST)
+    scores = knee * np.arcsinh(np.concatenate([own.scores for own in columns]) / knee)
     rows = np.concatenate([np.add(own.controls, own.cases, dtype=float) for own in columns])
     cases = np.concatenate([_softened_cases(own) for own in columns])
 
@@ -95,7 +115,8 @@ def _fit(
         return float(rows @ np.logaddexp(0, odds) - cases @ odds + away @ away / 2), gradient
 
     bounds = [tuple(np.log(SLOPES)), (-FARTHEST, FARTHEST) if shifts else (0, 0)]
-    return np.asarray(minimize(loss, centre, jac=True, bounds=bounds, method="L-BFGS-B").x)
+    best = minimize(loss, centre, jac=True, bounds=bounds, method="L-BFGS-B")
+    return float(best.fun), np.asarray(best.x)
 
 
 def _softened_cases(counts: ScoreCounts) -> Doubles:
