@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from ecgfed_core import EcgfedError, Result, load_config, load_model
+from ecgfed_core import EcgfedError, Result, load_config, load_model, read_weights
 from ecgfed_core.cli.printing import print_result
 from ecgfed_core.data.pipeline import load_cohort
 from ecgfed_core.data.predictions import Predictions
@@ -18,7 +18,7 @@ from ecgfed_core.storage import write_json
 from ecgfed_core.store.folder import PREDICTIONS, RunFolder
 from ecgfed_plugins.shared.scores.operating_point import achieved
 from ecgfed_plugins.shared.scores.tally import scores_of
-from tests.support import TINY, model_bytes, train
+from tests.support import TINY, train
 
 DIAGNOSIS = TINY | {"dataset": {"name": "simulated", "task": "diagnosis", "patients": 60}, "rounds": 2}
 FOLDS = {"split.folds": 3, "final_model": False}
@@ -140,7 +140,8 @@ def test_datasets_that_label_different_things_are_refused():
 
 def test_init_from_starts_at_another_runs_weights(finished):
     start = {"init_from": str(finished.folder), "rounds": 0, "seed": 4}
-    assert model_bytes(train(TINY, start)) == model_bytes(finished)
+    started, ended = (load_model(own.folder).network for own in (train(TINY, start), finished))
+    np.testing.assert_array_equal(read_weights(started), read_weights(ended))
     for change, message in [
         ({"leads": ["V1"]}, "has leads"),
         ({"model.width": 4}, "another model"),

@@ -13,6 +13,10 @@ Rate = Annotated[float | None, typer.Option(min=1, help="In Hz, for files that d
 Units = Annotated[str | None, typer.Option(help="mV, uV, V or units a millivolt, likewise.")]
 Leads = Annotated[str | None, typer.Option(metavar="I,II,...", help="The columns' names, likewise.")]
 StandIn = Annotated[str | None, typer.Option(help="What to take for a lead that is missing: V5, or V1=V5.")]
+UsedBy = Annotated[
+    str | None,
+    typer.Option("--site", metavar="NAME", help="The model that this site uses; else the shared one."),
+]
 
 
 def read_options_from(rate: float | None, units: str | None, leads: str | None) -> ReadOptions:

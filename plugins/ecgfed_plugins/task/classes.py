@@ -1,8 +1,8 @@
 """What the tasks with named classes share: the run's choice among its dataset's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator
 
@@ -17,7 +17,10 @@ class TaskOfClasses(CuttingTask):
     classes: list[str] | None = Field(None, min_length=1, description="In order; else the dataset's.")
 
     label_map: dict[str, str] | None = Field(None, description="Labels that count as another class.")
-    calibrate: bool = Field(True, description="Fit the probabilities to the validation patients.")
+    calibrate: bool | Literal["auto"] = Field(
+        "auto",
+        description="Fit the probabilities to validation patients; auto does, unless private.",
+    )
     operating_point: OperatingPoint | list[OperatingPoint] | None = Field(
         None, description="A threshold for a given specificity or sensitivity, or a list of them."
     )
@@ -39,6 +42,15 @@ class TaskOfClasses(CuttingTask):
 
     def classes_in(self, config: RunConfig) -> Sequence[str]:
         return self.classes or mapped_classes(config.dataset.classes(), self.label_map or {})
+
+    def settled(self, config: RunConfig) -> Self:
+        if self.calibrate != "auto":
+            return self
+        return self.model_copy(update={"calibrate": not config.privacy.promise()})
+
+    def notes(self, config: RunConfig) -> Iterable[str]:
+        if config.privacy.promise() and not self.calibrate:
+            yield "The probabilities are not calibrated, since epsilon would not cover that fit."
 
     @property
     def points(self) -> list[OperatingPoint]:

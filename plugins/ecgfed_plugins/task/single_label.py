@@ -198,7 +198,7 @@ class SingleLabel(TaskOfClasses):
         return ConfusionEstimator(shape.classes)
 
     def is_tuned(self) -> bool:
-        return self.calibrate or bool(self.points)
+        return bool(self.calibrate or self.points)
 
     def tune(self, validation: Sequence[Statistics], shape: Shape) -> list[float] | None:
         """What to add to each class's logit, and then any calibration."""

@@ -6,6 +6,7 @@ from scipy.special import expit, softmax
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import brier_score_loss
 
+from ecgfed_core import load_config
 from ecgfed_plugins.task.multilabel import Multilabel
 from ecgfed_plugins.task.single_label import SingleLabel
 from tests.plugins.task.drawn import SHAPE, classes, decided, decision_from, labels, predictions, table_of
@@ -104,3 +105,9 @@ def test_no_point_of_a_curve_is_a_few_patients():
     for own in table_of(Multilabel(), labels(45))["reliability"].values():
         sizes = [point["rows"] for point in own["curve"]]
         assert sum(sizes) == 45 and min(sizes) >= 10
+
+
+def test_a_private_runs_model_holds_no_fit_that_epsilon_does_not_cover():
+    private = load_config({"privacy": {"name": "opacus", "epsilon": 3.0}})
+    assert not private.task.is_tuned() and "not calibrated" in " ".join(private.notes())
+    assert load_config({}).task.calibrate is True

@@ -5,7 +5,7 @@ import typer
 from rich.table import Table
 
 from ecgfed_core import FinishedRun, Overrides, parse_overrides, showing_progress, terminal, write_json
-from ecgfed_plugins.commands.read_flags import Leads, Rate, Units, read_options_from
+from ecgfed_plugins.commands.read_flags import Leads, Rate, Units, UsedBy, read_options_from
 from ecgfed_plugins.shared.files import check_replaceable
 
 
@@ -17,6 +17,7 @@ def evaluate(
     rate: Rate = None,
     units: Units = None,
     leads: Leads = None,
+    site: UsedBy = None,
 ) -> None:
     """Score a run's model on labelled outside data."""
     from ecgfed_plugins.commands.evaluate import evaluation
@@ -33,7 +34,7 @@ def evaluate(
         overrides or []
     )
     with showing_progress() as observer:
-        model, report = evaluation.score(run, data, changes, (), observer)
+        model, report = evaluation.score(run, data, changes, (), observer, site)
     console, origin = terminal(), "simulated " if report["simulated_data"] else ""
     segmenter = f", segmenter {report['segmenter']}" if report["segmenter"] else ""
     console.print(f"All {origin}{report['test']['unit']}s of {data}{segmenter}")

@@ -21,7 +21,7 @@ from ecgfed_core import (
     check_installed,
     load_cohort,
     load_config,
-    read_model,
+    load_model,
     refusal,
 )
 from ecgfed_core.contracts import Predictions
@@ -39,11 +39,12 @@ def evaluate(
     data: str | Path,
     *,
     overrides: Mapping[str, Any] | None = None,
+    used_by: str | None = None,
     plugins: Iterable[object] = (),
     observer: Observer | None = None,
 ) -> dict[str, Any]:
-    """Score every record of `data`, a name or a path. `overrides` are as for --set."""
-    return score(run, data, overrides or {}, plugins, observer or Observer())[1]
+    """Score every record of `data`, a name or a path. `overrides` are --set, and `used_by` is --site."""
+    return score(run, data, overrides or {}, plugins, observer or Observer(), used_by)[1]
 
 
 def score(
@@ -52,10 +53,11 @@ def score(
     overrides: Mapping[str, Any],
     plugins: Iterable[object],
     observer: Observer,
+    used_by: str | None = None,
 ) -> tuple[TrainedModel, dict[str, Any]]:
     """The run's model, and the report on it."""
-    folder, catalog = RunFolder(Path(run)), Catalog(plugins)
-    model = read_model(folder.finished_model(), RunFile.stored(folder.config, catalog))
+    folder, catalog = RunFolder(Path(run)), Catalog(plugins := list(plugins))
+    model = load_model(run, used_by=used_by, plugins=plugins)
     config, task = _on_other_data(model, str(data), overrides, catalog), model.config.task
     cohort = load_cohort(config, observer)
     predictions = _predictions(model, cohort, observer)
@@ -69,6 +71,7 @@ def score(
     test = assess(config.task, predictions, cohort.shape)
     return model, {
         "evaluation_of": Path(run).name,
+        **({"model_of": used_by} if used_by else {}),
         "format": FORMAT,
         "task": {
             "name": task.name,

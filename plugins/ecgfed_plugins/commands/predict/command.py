@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ecgfed_core import EcgfedError, FinishedRun, counted, showing_progress, terminal
-from ecgfed_plugins.commands.read_flags import Leads, Rate, StandIn, Units, read_options_from
+from ecgfed_plugins.commands.read_flags import Leads, Rate, StandIn, Units, UsedBy, read_options_from
 from ecgfed_plugins.shared.notice import NOTICE
 
 SHOWN = 10
@@ -25,6 +25,7 @@ def predict(
     annotations: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Also write WFDB annotations.")
     ] = None,
+    site: UsedBy = None,
 ) -> None:
     """Label new recordings with a run's model."""
     from ecgfed_core import load_model
@@ -34,7 +35,7 @@ def predict(
 
     read_options = read_options_from(rate, units, leads)
     writing.check_table_replaceable(out)
-    model = load_model(run)
+    model = load_model(run, used_by=site)
     targets, unit = model.config.task.targets, model.shape.unit
     if annotations:
         writing.check_annotatable(model)
