@@ -46,3 +46,11 @@ def test_a_share_over_two_sites_gets_wilsons_interval():
 def test_few_patients_get_none():
     intervals = table_of(SingleLabel(), replace(classes(600), patients=np.arange(600) % 6))["intervals"]
     assert intervals["accuracy"] is None and "6 in all" in intervals["withheld"]
+
+
+def test_a_rare_label_widens_the_interval_of_a_mean():
+    rows = labels(300)
+    width = np.ptp(table_of(Multilabel(), rows)["intervals"]["macro_auroc"])
+    rows.targets[np.flatnonzero(rows.targets[:, 2])[3:], 2] = np.nan
+    intervals = table_of(Multilabel(), rows)["intervals"]
+    assert intervals["per_class"]["c"]["auroc"] is None and np.ptp(intervals["macro_auroc"]) > 1.5 * width

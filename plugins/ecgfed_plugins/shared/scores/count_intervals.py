@@ -61,12 +61,19 @@ class ClassSize(Options):
         return cls(**{key: Size.of(patients[chosen]) for key, chosen in rows.items()})
 
     def intervals(self, row: Mapping[str, Any]) -> dict[str, Ends]:
-        return {key: self._interval(key, row[key]) for key in row if key in _RESTS_ON}
+        return {
+            key: None
+            if row[key] is None or self._fewest(key) < FEWEST_PATIENTS
+            else self.interval(key, row[key])
+            for key in row
+            if key in _RESTS_ON
+        }
 
-    def _interval(self, key: str, value: float | None) -> Ends:
+    def _fewest(self, key: str) -> int:
+        return min(int(getattr(self, group).patients) for group in _RESTS_ON[key])
+
+    def interval(self, key: str, value: float) -> list[float]:
         sizes: list[Size] = [getattr(self, group) for group in _RESTS_ON[key]]
-        if value is None or min(size.patients for size in sizes) < FEWEST_PATIENTS:
-            return None
         if key == "f1":  # It rises with the share of `either` that is both.
             return [2 * end / (1 + end) for end in plausible(value / (2 - value), [sizes[0].effective])]
         return plausible(value, [size.effective for size in sizes], is_area=key == "auroc")
@@ -84,14 +91,16 @@ def class_intervals(
     # A class counts in a mean if it has cases, and a label if it has controls too.
     needed = "auroc" if "macro_auroc" in means else "recall"
     judged = [name for name, row in rows.items() if row[needed] is not None]
-    overall = {
-        key: _of_mean([rows[name][of] for name in judged], [per_class[name][of] for name in judged], of)
-        if of
-        else None
-        for key, of in means.items()
-    }
-    if scores.get("accuracy") is not None and everyone.patients >= FEWEST_PATIENTS:
-        overall["accuracy"] = plausible(scores["accuracy"], [everyone.effective])
+    overall: dict[str, Ends] = dict.fromkeys(means)
+    if everyone.patients >= FEWEST_PATIENTS:
+        # A class of few patients widens a mean's interval. To withhold it would leave most groups with none.
+        overall |= {
+            key: _of_mean(of, [(rows[name][of], by_name[name]) for name in judged])
+            for key, of in means.items()
+            if of and judged
+        }
+        if scores.get("accuracy") is not None:
+            overall["accuracy"] = plausible(scores["accuracy"], [everyone.effective])
     patients = {
         name: {group: getattr(own, group).patients for group in ("cases", "controls", "called")}
         for name, own in by_name.items()
@@ -128,10 +137,9 @@ def too_few(count: int, sizes: Mapping[str, Mapping[str, int]]) -> str | None:
     return f"{rule}. Too few here: {', '.join(short)}." if short else None
 
 
-def _of_mean(values: Sequence[float], ends: Sequence[Ends], key: str) -> Ends:
+def _of_mean(key: str, classes: Sequence[tuple[float, ClassSize]]) -> list[float]:
     """Independent errors add in squares (Zou and Donner, 2008). Others might all go one way."""
-    if not values or None in ends:
-        return None
-    reach = np.abs(np.array(ends) - np.array(values)[:, None])
+    values = np.array([value for value, _ in classes])
+    reach = np.abs([size.interval(key, value) for value, size in classes] - values[:, None])
     below, above = np.linalg.norm(reach, 2 if key in _INDEPENDENT else 1, 0) / len(values)
     return [max(float(np.mean(values) - below), 0.0), min(float(np.mean(values) + above), 1.0)]
