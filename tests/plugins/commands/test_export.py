@@ -5,11 +5,21 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from scipy.special import expit, logit, softmax
 
-from ecgfed_core import Catalog, load_model
+from ecgfed_core import (
+    Catalog,
+    TrainedModel,
+    build_network,
+    load_config,
+    load_model,
+    read_model,
+    trial_inputs,
+)
 from ecgfed_core.data.examples import Examples
 from ecgfed_core.data.pipeline import load_cohort
 from ecgfed_core.observer import Observer
+from ecgfed_plugins.commands.export.onnx_export import export_onnx
 from tests.support import TINY, train
 
 # These read whole records, and test_every_task.py and test_measures.py export them.
@@ -44,3 +54,25 @@ def test_onnxruntime_gives_the_models_probabilities(cli, name):
         "bandpass",
     )
     assert str(Path(__file__).parents[3]).encode() not in content
+
+
+@pytest.mark.parametrize("task", ["single_label", "multilabel"])
+def test_a_records_examples_are_pooled_before_the_stored_calibration(task, tmp_path):
+    run = {"task": {"name": task, "examples": "beats"}, "model": "spectral_mlp", "segmenter": "qrs"}
+    config = load_config(
+        run | {"dataset": {"name": "remote", "labels": ["a", "b"], "leads": ["II"], "per": "record"}}
+    )
+    shape, shift = config.shape, [0.0, 0.0] if task == "single_label" else [0.5, -1.0]
+    decision = config.task.decision([1, 1], [1.0, -2.0, 0.5, 0.5, *shift, 2.0, 2.0], shape)
+    TrainedModel(config, shape, build_network(config.model, shape), *decision).save(tmp_path / "stored")
+    export_onnx(model := read_model(tmp_path / "stored", config), tmp_path / "model.onnx")
+    inputs = trial_inputs(shape, config.model, 5)
+    feed = {name: part.numpy() for name, part in zip(config.model.inputs(), inputs, strict=True)}
+    (found,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(["record_probabilities"], feed)[0]
+    outputs = model.network(*inputs).detach().numpy() + decision.offset
+    if task == "single_label":
+        mean = softmax(outputs, 1).mean(0)
+        expected = softmax(np.arcsinh(np.log(mean / mean.max()) / 2))
+    else:
+        expected = expit(np.arcsinh(logit(expit(outputs).mean(0)) / 2) + shift)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
