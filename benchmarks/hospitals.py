@@ -1,123 +1,117 @@
-"""A disease that one hospital holds: the `hospitals` run beside plain FedAvg, within that hospital.
+"""A disease that one hospital recorded: the `hospitals` runs, scored within that hospital.
 
-python -m benchmarks.hospitals [VARIANT]... [KEY=VALUE]... [--stand-in] [--seeds N...] [--out DIR]
+python -m benchmarks.hospitals [RUN]... [KEY=VALUE]... [--stand-in] [--seeds N...] [--out DIR]
 
-Every patient is a test patient in one fold, so try ideas with `--stand-in`: it leaves out Brugada and
-keeps RBBB at Shaoxing alone. Runs resume from `--out`.
+Every patient is a test patient in one fold, so try ideas with `--stand-in`. In HUCA's place it puts a site of
+the same size from the 2021 Challenge, with incomplete RBBB in the place of Brugada. Runs resume from `--out`.
 """
 
 import argparse
 import tempfile
+from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ecgfed_core import run
+from ecgfed_core import hookimpl, run
 from ecgfed_core.api import Result
 from ecgfed_core.config.tables import parse_overrides
-from ecgfed_core.data.assessment import assess
-from ecgfed_core.data.predictions import Predictions
+from ecgfed_core.contracts import Dataset
 from ecgfed_core.observer import Observer
-from ecgfed_core.store.folder import PREDICTIONS
-from ecgfed_plugins.shared.scores.intervals import RESAMPLES
-from ecgfed_plugins.shared.scores.tally import log_odds
+from ecgfed_plugins.dataset.challenge2021 import Challenge2021
+from ecgfed_plugins.dataset.challenge_sources import codes
+from ecgfed_plugins.dataset.diagnoses import IndexRow
 
-PUBLISHED_RECALL = 0.923
-PLAIN = {"aggregator": "fedavg", "loss": "weighted_ce", "operating_point": "none"}
-VARIANTS: dict[str, dict[str, Any]] = {
-    "fedavg": PLAIN,
-    "method": {},
-    "loss-only": PLAIN | {"loss": "adjusted_ce"},
-    "weights-only": PLAIN | {"aggregator": "class_weighted"},
-    "point-only": {"aggregator": "fedavg", "loss": "weighted_ce"},
-    "no-point": {"operating_point": "none"},
-    **{name: PLAIN | {"aggregator": name} for name in ("fedprox", "fedadam", "median")},
-}
+RUNS = ("hospitals", "hospitals-single-label", "hospitals-fedavg")
+CASES, CONTROLS = 76, 287
 
 
-class Task(NamedTuple):
+class SmallSite(Challenge2021):
+    """The first cases and controls of one label, as many as HUCA has."""
+
+    name = "small_site"
+
+    def _index(self, observer: Observer) -> Iterator[IndexRow]:
+        rows = list(super()._index(observer))
+        yield from islice((row for row in rows if row.labels), CASES)
+        yield from islice((row for row in rows if not row.labels), CONTROLS)
+
+
+@hookimpl
+def register_datasets(register: Callable[[type[Dataset]], None]) -> None:
+    register(SmallSite)
+
+
+class Problem(NamedTuple):
     disease: str
     hospital: str
     overrides: dict[str, Any]
 
 
-BRUGADA = Task("Brugada", "brugada_huca", {})
-STAND_IN = Task(
-    "RBBB",
-    "cinc",
+BRUGADA = Problem("Brugada", "brugada_huca", {})
+STAND_IN = Problem(
+    "IRBBB",
+    "small_site-ptb-xl",
     {
-        # Records of a class that is not listed are left out.
+        "plugin_files": [__file__],
         "dataset": [
-            "brugada_huca",
-            {"name": "ptbxl", "diagnoses": {"Normal": ["NORM"], "Unused": ["CRBBB"]}},
-            "cinc",
+            {"name": "small_site", "sites": ["ptb-xl"], "diagnoses": {"IRBBB": codes("IRBBB")}},
+            {"name": "cinc", "per_class": 200},
         ],
-        "classes": ["Normal", "RBBB"],
-        "operating_point.label": "RBBB",
+        "classes": ["RBBB", "IRBBB"],
     },
 )
 
 
-def specificity_at(recall: float, scores: np.ndarray, cases: np.ndarray) -> float:
-    """A point of the ROC curve: its threshold is read off these scores, so no model was set to it."""
-    found = int(np.ceil(recall * cases.sum()))
-    return float(np.mean(scores[~cases] < np.sort(scores[cases])[-found]))
+def figures_of(result: Result, problem: Problem) -> dict[str, tuple[float, list[float] | None]]:
+    """Each with its 95% interval. Every patient is called at the threshold of the fold that tested them."""
+    within, overall = result.metrics["sites"][problem.hospital]["test"], result.metrics["test"]
+    recall = "recall" if result.config.task.targets == "class" else "sensitivity"
+    wanted = {
+        "AUROC": (within, problem.disease, "auroc"),
+        "recall": (within, problem.disease, recall),
+        "specificity": (within, problem.disease, "specificity"),
+        "RBBB recall": (overall, "RBBB", recall),
+        "RBBB specificity": (overall, "RBBB", "specificity"),
+    }
+    return {
+        title: (scores["per_class"][label][key], scores["intervals"]["per_class"][label][key])
+        for title, (scores, label, key) in wanted.items()
+    }
 
 
-def at_published_recall(predictions: Predictions, label: int) -> str:
-    scores, cases = log_odds(predictions.outputs, label), predictions.targets == label
-    patients = [np.flatnonzero(predictions.patients == own) for own in np.unique(predictions.patients)]
-    picks = np.random.default_rng(0).integers(len(patients), size=(RESAMPLES, len(patients)))
-    draws = [np.concatenate([patients[index] for index in pick]) for pick in picks]
-    values = [specificity_at(PUBLISHED_RECALL, scores[rows], cases[rows]) for rows in draws]
-    low, high = np.quantile(values, [0.025, 0.975])
-    return f"{specificity_at(PUBLISHED_RECALL, scores, cases):.3f} ({low:.2f} to {high:.2f})"
-
-
-def figure(scores: dict[str, Any], name: str, key: str) -> str:
-    ends = scores["intervals"]["per_class"][name][key]
-    spread = "{:.2f} to {:.2f}".format(*ends) if ends else "too few patients for an interval"
-    return f"{scores['per_class'][name][key]:.3f} ({spread})"
-
-
-def describe(result: Result, task: Task) -> str:
-    metrics, site = result.metrics, task.hospital
-    own = Predictions.joined(
-        [Predictions.load(path) for path in result.folder.glob(f"**/{site}/{PREDICTIONS}")]
-    )
-    within = assess(result.config.task, own, result.config.shape)
-    figures = [f"{key} {figure(within, task.disease, key)}" for key in ("recall", "specificity", "auroc")]
-    published = at_published_recall(own, metrics["classes"].index(task.disease))
-    overall = [f"{name} {figure(metrics['test'], name, 'recall')}" for name in metrics["classes"]]
-    suspended = [name for name, facts in metrics["sites"].items() if facts["suspended_rounds"]]
-    return (
-        f"  {task.disease} within {site}: {', '.join(figures)}\n"
-        f"  specificity there at recall {PUBLISHED_RECALL}: {published}\n"
-        f"  recall at all sites: {', '.join(overall)}\n"
-        f"  suspended: {', '.join(suspended) or 'nobody'}; {metrics['seconds']:.0f} s"
-    )
+def shown(title: str, value: float, ends: list[float] | None = None) -> str:
+    return f"{title} {value:.3f}" + (" ({:.2f} to {:.2f})".format(*ends) if ends else "")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("words", nargs="*", help=f"KEY=VALUE, or any of: {', '.join(VARIANTS)}")
-    parser.add_argument("--stand-in", action="store_true")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("words", nargs="*", help=f"KEY=VALUE, or any of: {', '.join(RUNS)}")
+    parser.add_argument("--stand-in", action="store_true", help="For the multi-label run.")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4])
     parser.add_argument("--out", type=Path)
     arguments = parser.parse_args()
-    task = STAND_IN if arguments.stand_in else BRUGADA
+    problem = STAND_IN if arguments.stand_in else BRUGADA
     settings = parse_overrides(word for word in arguments.words if "=" in word)
-    names = [word for word in arguments.words if "=" not in word] or ["fedavg", "method"]
-    if unknown := [name for name in names if name not in VARIANTS]:
-        parser.error(f"no variant {unknown[0]}; choose from {', '.join(VARIANTS)}")
+    names = [word for word in arguments.words if "=" not in word] or [RUNS[0]]
+    known = RUNS[:1] if arguments.stand_in else RUNS
+    if unknown := [name for name in names if name not in known]:
+        parser.error(f"it cannot run {unknown[0]}; choose from {', '.join(known)}")
     with tempfile.TemporaryDirectory() as scratch:
         for name in names:
+            print(f"{name}: {problem.disease} within {problem.hospital}, and RBBB at all sites")
+            seeds = []
             for seed in arguments.seeds:
-                overrides = task.overrides | VARIANTS[name] | settings | {"seed": seed}
-                out = (arguments.out or Path(scratch)) / f"{task.disease}-{name}-{seed}"
-                result = run("hospitals", overrides=overrides, out=out, resume=True, observer=Observer())
-                print(f"{name}, seed {seed}\n{describe(result, task)}", flush=True)
+                overrides = problem.overrides | settings | {"seed": seed}
+                out = (arguments.out or Path(scratch)) / f"{problem.disease}-{name}-{seed}"
+                result = run(name, overrides=overrides, out=out, resume=True, observer=Observer())
+                seeds.append(figures_of(result, problem))
+                row = ", ".join(shown(title, *figure) for title, figure in seeds[-1].items())
+                print(f"  seed {seed}: {row}; {result.metrics['seconds']:.0f} s", flush=True)
+            means = (shown(title, float(np.mean([own[title][0] for own in seeds]))) for title in seeds[0])
+            print(f"  mean: {', '.join(means)}")
 
 
 if __name__ == "__main__":

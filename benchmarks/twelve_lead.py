@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
-from benchmarks.hospitals import figure
 from ecgfed_core import load_config, run
 from ecgfed_core.config import RunConfig
 from ecgfed_core.config.tables import parse_overrides
@@ -34,6 +33,12 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "by-beat": {"split.by": "beat"},
     "forest": {},
 }
+
+
+def figure(scores: dict[str, Any], name: str, key: str) -> str:
+    ends = scores["intervals"]["per_class"][name][key]
+    spread = "{:.2f} to {:.2f}".format(*ends) if ends else "too few patients for an interval"
+    return f"{scores['per_class'][name][key]:.3f} ({spread})"
 
 
 def forest(cohort: Cohort, config: RunConfig) -> Predictions:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ecgfed_plugins.dataset.mitdb import RECORDS
 
-HOSPITALS = {"extends": "hospitals", "operating_point": "none"}
+HOSPITALS = {"extends": "hospitals-single-label", "operating_point": "none"}
 FAMILIES = ("simulated beats", "mitdb", "hospitals", "simulated diagnoses", "mitdb", "brugada")
 RECORD_FAMILIES = ("multilabel", "regression")
 

@@ -51,6 +51,7 @@ from ecgfed_plugins.loss.focal import Focal
 from ecgfed_plugins.loss.huber import Huber
 from ecgfed_plugins.loss.weighted_ce import WeightedCrossEntropy
 from ecgfed_plugins.model.attention_tcn import AttentionTcn
+from ecgfed_plugins.model.beat_shape import BeatShape
 from ecgfed_plugins.model.compact import Compact
 from ecgfed_plugins.model.contrast import Contrast
 from ecgfed_plugins.model.lead_attention import LeadAttention
@@ -115,7 +116,7 @@ def register_partitioners(register: Register) -> None:
 @hookimpl
 def register_models(register: Register) -> None:
     _each(register, AttentionTcn, Compact, Contrast, SpectralMlp, Resnet18, LeadAttention)
-    _each(register, StripCnn, Resnet1d, Measures)
+    _each(register, StripCnn, Resnet1d, Measures, BeatShape)
 
 
 @hookimpl

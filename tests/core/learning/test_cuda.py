@@ -10,6 +10,7 @@ RECORDS = {"dataset": {"name": "simulated", "patients": 120}, "partitioner": "by
 RECORD_MODELS = {
     "strip_cnn": "strip_cnn",
     "measures": "measures",
+    "beat_shape": "beat_shape",
     "resnet1d": {"name": "resnet1d", "depth": 18},
 }
 TASKS = {
@@ -21,7 +22,11 @@ TASKS = {
     "regression": {"task": "regression"},
 }
 RUNS = {
-    **{model: {"model": model} for model in Catalog().plugins["model"] if model != "measures"},
+    **{
+        model: {"model": model}
+        for model in Catalog().plugins["model"]
+        if model not in ("measures", "beat_shape")
+    },
     **{
         f"{task} {name}": RECORDS | keys | {"model": model}
         for task, keys in TASKS.items()

@@ -1,13 +1,10 @@
-"""The `hospitals` run on simulated patients, with every Brugada case at one hospital."""
+"""The `hospitals-single-label` run on simulated patients, with every Brugada case at one hospital."""
 
 from itertools import cycle
 from pathlib import Path
 
-import numpy as np
 import pytest
-from sklearn.metrics import roc_curve
 
-from benchmarks.hospitals import PLAIN, specificity_at
 from ecgfed_core import EcgfedError, load_config, load_model
 from ecgfed_plugins.dataset.simulated import LABELS, Simulated
 from tests.support import TINY, hooks_for, model_bytes, train, train_and_stop
@@ -37,7 +34,8 @@ POINT = {"operating_point": {"label": "V", "specificity": 0.99}}
 
 
 def test_the_method_finds_what_fedavg_misses():
-    results = [train("hospitals", SMALL | changes, plugins=hooks_for(OneHolder)) for changes in (PLAIN, {})]
+    runs = ("hospitals-fedavg", "hospitals-single-label")
+    results = [train(name, SMALL, plugins=hooks_for(OneHolder)) for name in runs]
     plain, method = (result.metrics["sites"]["north"]["test"]["per_class"]["Brugada"] for result in results)
     assert method["recall"] >= plain["recall"] + 0.4 and method["specificity"] >= 0.75
     assert results[1].metrics["test"]["per_class"]["RBBB"]["recall"] >= 0.8
@@ -80,11 +78,4 @@ def test_an_operating_point_that_was_never_chosen_is_announced():
 )
 def test_an_operating_point_needs_its_class_and_validation_data(change, message):
     with pytest.raises(EcgfedError, match=message):
-        load_config("hospitals", overrides=change)
-
-
-def test_the_specificity_at_a_recall_is_scikit_learns():
-    cases = np.arange(363) < 76
-    scores = np.random.default_rng(0).normal(2.0 * cases)
-    false, true, _ = roc_curve(cases, scores, drop_intermediate=False)
-    assert specificity_at(0.923, scores, cases) == pytest.approx(1 - false[true >= 0.923][0])
+        load_config("hospitals-single-label", overrides=change)

@@ -43,7 +43,9 @@ def test_twelve_leads_get_pictures_figures_and_a_page_for_a_phone(cli, record_ru
         assert "simulated" in page.title() and requests == []
 
 
-@pytest.mark.parametrize("model", [own.name for own in Catalog().every("model") if own.name != "measures"])
+@pytest.mark.parametrize(
+    "model", [own.name for own in Catalog().every("model") if own.name not in ("measures", "beat_shape")]
+)
 def test_every_model_of_beats_has_a_default_explainer(model, undrawn):
     small = {
         "rounds": 0,

@@ -22,8 +22,8 @@ from ecgfed_core.observer import Observer
 from ecgfed_plugins.commands.export.onnx_export import export_onnx
 from tests.support import TINY, train
 
-# These read whole records, and test_every_task.py and test_measures.py export them.
-OF_RECORDS = {"strip_cnn", "resnet1d", "measures"}
+# These read whole records, and test_every_task.py and test_beat_shape.py export them.
+OF_RECORDS = {"strip_cnn", "resnet1d", "measures", "beat_shape"}
 
 
 @pytest.mark.parametrize("name", sorted(Catalog().plugins["model"].keys() - OF_RECORDS))

@@ -1,5 +1,4 @@
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from sklearn.metrics import balanced_accuracy_score
@@ -143,17 +142,6 @@ def test_a_field_is_a_measure_with_one_feature():
     assert read(signal, ages, fields=["age"])["Age"] == 80
     changed = network.measure_of_feature[features[0] != features[1]]
     assert [network.measures[number].title for number in changed] == ["Age"] and features[1, -1] == 0
-
-
-def test_onnxruntime_gives_the_same_outputs():
-    network = network_for()
-    torch.nn.init.normal_(network.trained_part.classifier.weight)
-    signal = torch.cat([strip(steady(rate), axis=axis) for rate, axis in [(50, -120), (90, 150), (130, 20)]])
-    signal = torch.cat([signal, 0 * signal[:1]])
-    program = torch.onnx.export(network, (signal,), verbose=False)
-    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())
-    (theirs,) = session.run(None, {"signal": signal.numpy()})
-    np.testing.assert_allclose(theirs, network(signal).detach(), atol=1e-3)
 
 
 def test_it_refuses_beats():

@@ -22,7 +22,7 @@ ONE_OF_EACH_ROUTE = ["attention_tcn", "tied", "transformer", "branching", "lstm"
 
 def bundled(name, count, options):
     options = {key: own for key, own in (options | {"depth": 18}).items() if key in MODELS[name].model_fields}
-    task = {"task": "multilabel"} if name == "measures" else {}
+    task = {"task": "multilabel"} if name in ("measures", "beat_shape") else {}
     config = load_config({"model": {"name": name, **options}, "privacy": "opacus", **task})
     shape = config.shape if task else SHAPE
     return build_network(config.model, shape), sample_inputs(config.model.inputs(), count, shape)

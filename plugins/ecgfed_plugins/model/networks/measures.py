@@ -61,17 +61,21 @@ class MeasuresNetwork(nn.Module):
         return outputs
 
     def fixed_features(self, signal: Tensor, *fields: Tensor) -> Tensor:
+        return self._features_of(self._read(signal)[1], fields)
+
+    def readings(self, signal: Tensor, *fields: Tensor) -> Tensor:
+        _, (value, weight) = self._read(signal)
+        return torch.cat([torch.where(weight > 0, value, torch.nan), *fields], 1)
+
+    def _features_of(self, reading: Reading, fields: Sequence[Tensor]) -> Tensor:
         limit, width, height, typical = self.curves
-        value, weight = (own[:, self.measure_of_feature[: len(limit)]] for own in self._read(signal))
+        value, weight = (own[:, self.measure_of_feature[: len(limit)]] for own in reading)
         steps = ((value - limit) / width).sigmoid() - ((typical - limit) / width).sigmoid()
         of_fields = (FIELD_HEIGHT * field for field in scaled_fields(self.fields, fields))
         return torch.cat([weight * height * steps, *of_fields], 1)
 
-    def readings(self, signal: Tensor, *fields: Tensor) -> Tensor:
-        value, weight = self._read(signal)
-        return torch.cat([torch.where(weight > 0, value, torch.nan), *fields], 1)
-
-    def _read(self, signal: Tensor) -> Reading:
+    def _read(self, signal: Tensor) -> tuple[Tensor, Reading]:
+        """The average beat, and a column for each scale."""
         # Times and sums over a whole strip need more digits than bf16 has.
         with torch.autocast(signal.device.type, enabled=False):
             signal = self.resampling(signal)
@@ -83,6 +87,6 @@ class MeasuresNetwork(nn.Module):
             found |= self.reader(beat, (beat.abs().amax(2) > 0).to(beat.dtype), found)
         columns = {key: [own.column for own in self.scales if own.key == key] for key in found}
         keys = dict.fromkeys(scale.key for scale in self.scales)
-        return Reading(
+        return beat, Reading(
             *(torch.cat([found[key][side][:, columns[key]] for key in keys], 1) for side in (0, 1))
         )
