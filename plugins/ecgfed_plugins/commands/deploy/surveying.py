@@ -15,8 +15,6 @@ from ecgfed_plugins.commands.deploy.survey_result import SurveyResult
 from ecgfed_plugins.shared.keys.kit import Kit
 from ecgfed_plugins.shared.keys.roster import ROSTER, read_document
 
-UNNAMED = "here"
-
 
 def survey_sites(kit: Path, overrides: Mapping[str, Any], wait: float, fresh: bool = False) -> SurveyResult:
     if (kit / POLICY).exists():
@@ -39,7 +37,7 @@ def survey_data(
 
     if kit and (kit / ROSTER).exists() and not (kit / POLICY).exists():
         raise EcgfedError(f"{kit} has no {POLICY}. With --data, give a site's kit or none.")
-    name, catalog = Kit.open(kit, of_server=False).party if kit else UNNAMED, Catalog()
+    name, catalog = Kit.open(kit, of_server=False).party if kit else Path(data).absolute().name, Catalog()
     policy = read_document(Policy, kit / POLICY) if kit else Policy(**tomllib.loads(default_policy()))
     policy.check_installed(catalog, (kit or Path()) / POLICY)
     for objection in policy.objections_to_survey():

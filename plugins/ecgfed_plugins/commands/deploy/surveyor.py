@@ -118,12 +118,12 @@ class Surveyor:
         return {
             # A dataset spells a label as its first record does, which is one patient's doing.
             "labels": sorted({label.casefold() for label in labels} if self.cost else labels),
-            "leads": _as_one_name(lead for record in records for lead in record.leads),
+            "leads": self._names(lead for record in records for lead in record.leads),
             "rates": sorted({f"{round(record.rate, 1):g}" for record in records}),
-            "fields": _as_one_name(fields),
+            "fields": self._names(fields),
         }
 
-
-def _as_one_name(names: Iterable[str]) -> list[str]:
-    """A count for each lead would need more noise, and would name the lead that one patient lacks."""
-    return [joined] if (joined := BETWEEN_NAMES.join(sorted(set(names)))) else []
+    def _names(self, names: Iterable[str]) -> list[str]:
+        """Under noise a whole set is one name, since twelve counts for a patient would need more noise."""
+        own = sorted(set(names))
+        return [BETWEEN_NAMES.join(own)] if own and self.cost else own

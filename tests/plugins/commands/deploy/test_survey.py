@@ -40,7 +40,7 @@ def test_a_site_tells_what_its_operator_was_shown_and_no_rare_name(kits, data, e
     assert answer.total == 54 and answer.labels_of == "record" and answer.cost is None
     assert answer.counts == {
         "labels": {"Normal": 25, "RBBB": 25},
-        "leads": {"II;V1": 54},
+        "leads": {"II": 54, "V1": 54},
         "rates": {"360": 54},
         "fields": {},
     }
@@ -62,7 +62,7 @@ def test_the_policy_decides_what_is_told(kits, exports):
     visit.edit_policy('fields = ["age", "sex"]', 'fields = ["age"]')
     assert survey(visit).counts == {
         "labels": {"RBBB": 25, "SB": 17},
-        "leads": {"II;V1": 50},
+        "leads": {"II": 50, "V1": 50},
         "rates": {"360": 50},
         "fields": {"age": 50},
     }
