@@ -1,7 +1,7 @@
 """One question from the server to its sites, outside any run."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ecgfed_core import Catalog, EcgfedError, Observer, check_options, exchange, refusal
@@ -14,9 +14,10 @@ from ecgfed_plugins.shared.keys.kit import Kit
 TERMS = ("runtime.sites", "runtime.listen", "runtime.timeout")
 
 
-def terms_from(overrides: Mapping[str, Any], catalog: Catalog) -> Terms:
+def terms_from(overrides: Mapping[str, Any], catalog: Catalog, others: Sequence[str] = ()) -> Terms:
+    """`others` are the keys that the command takes besides."""
     for key in overrides.keys() - {*TERMS}:
-        raise EcgfedError(f"--set {key}: that has no effect here. Set only {', '.join(TERMS)}.")
+        raise EcgfedError(f"--set {key}: that has no effect here. Set only {', '.join([*others, *TERMS])}.")
     problems = list[str]()
     table = {key.removeprefix("runtime."): value for key, value in overrides.items()}
     runtime = check_options(catalog.find("runtime", "network"), table, "runtime.", problems)

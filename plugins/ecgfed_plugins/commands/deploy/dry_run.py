@@ -25,8 +25,10 @@ def dry_run_server(kit: Path, spec: RunSpec, overrides: Mapping[str, Any], wait:
         sites = sites_to_invite(config, own, terms := Terms.of(config.runtime))
         initial_network(config, config.shape)
         log.note("Dry run: the keys and the run file are sound.")
-        invitation = protocol.Invitation.to(config, sites)
-        consents, failures = ask_sites(own, terms, wait, protocol.DRY_RUN, invitation, protocol.Consent, log)
+        request = protocol.DryRun(
+            invitation=protocol.Invitation.to(config, sites), fingerprint=own.roster.fingerprint
+        )
+        consents, failures = ask_sites(own, terms, wait, protocol.DRY_RUN, request, protocol.Consent, log)
         for site, consent in consents.items():
             log.note(
                 f"{site} accepts the run" + (f": {' And '.join(consent.notes)}" if consent.notes else ".")

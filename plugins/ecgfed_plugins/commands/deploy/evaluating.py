@@ -28,6 +28,8 @@ from ecgfed_plugins.commands.deploy.rules import learns_labels, unsafe_to_score
 from ecgfed_plugins.shared.keys.kit import Kit
 from ecgfed_plugins.shared.notice import NOTICE
 
+# What a trained model leaves open.
+OPEN_KEYS = ("privacy", "score_by")
 OVERLAP = (
     "All of each site's patients count. If the model was trained on any of them, the scores are too good."
 )
@@ -38,9 +40,11 @@ def evaluate_at_sites(
 ) -> tuple[RunConfig, dict[str, Any]]:
     """The run as the sites read it, and a report like that of `ecgfed evaluate`, with each site's scores."""
     own, catalog = Kit.open(kit, of_server=True), Catalog()
-    privacy = {key: value for key, value in overrides.items() if key.partition(".")[0] == "privacy"}
-    terms = terms_from({key: value for key, value in overrides.items() if key not in privacy}, catalog)
-    config, request = outside_model(run, privacy, enrolled(own, terms.sites), catalog)
+    changes = {key: value for key, value in overrides.items() if key.partition(".")[0] in OPEN_KEYS}
+    terms = terms_from(
+        {key: value for key, value in overrides.items() if key not in changes}, catalog, OPEN_KEYS
+    )
+    config, request = outside_model(run, changes, enrolled(own, terms.sites), catalog)
     with logging_to(kit) as log:
         log.note(f"Asking the sites to score {run}, {describe_noise(config.privacy.promise())}.")
         answers, failures = ask_sites(own, terms, wait, protocol.EVALUATE, request, protocol.Evaluation, log)
@@ -84,12 +88,12 @@ def evaluate_at_sites(
 
 
 def outside_model(
-    run: Path, privacy: Mapping[str, Any], sites: list[str], catalog: Catalog
+    run: Path, changes: Mapping[str, Any], sites: list[str], catalog: Catalog
 ) -> tuple[RunConfig, protocol.OutsideModel]:
     folder = RunFolder(run)
     weights = folder.finished_model()
     model = read_model(weights, RunFile.stored(folder.config, catalog))
-    run_file = RunFile.of(_table_for_sites(model), str(run), catalog).changed(None, privacy)
+    run_file = RunFile.of(_table_for_sites(model), str(run), catalog).changed(None, changes)
     config = for_scoring(run_file)
     if problems := list(unsafe_to_score(config)):
         raise refusal(str(run), problems)

@@ -134,7 +134,8 @@ class Hospital:
             case protocol.SURVEY:
                 reply = self._survey(run_id, link.receive(sealed, protocol.SurveyRequest, 0, SERVER))
             case protocol.DRY_RUN:
-                reply = self._dry_run(run_id, link.receive(sealed, Invitation, 0, SERVER))
+                self.dry_run_fault = f"The server's run was refused. {self._kit.folder / LOG} says why."
+                reply = self._dry_run(run_id, link.receive(sealed, protocol.DryRun, 0, SERVER))
             case protocol.EVALUATE:
                 reply = self._evaluate(run_id, link.receive(sealed, protocol.OutsideModel, 0, SERVER))
             case _:
@@ -176,9 +177,12 @@ class Hospital:
         self._log.note(f"The survey is told this, {describe_noise(cost)}: {survey.in_words()}")
         return survey
 
-    def _dry_run(self, run_id: str, invitation: Invitation) -> Consent:
+    def _dry_run(self, run_id: str, request: protocol.DryRun) -> Consent:
         """Judges the run as an invitation would, and keeps nothing."""
-        self.dry_run_fault = f"The server's run was refused. {self._kit.folder / LOG} says why."
+        invitation, notes = request.invitation, list[str]()
+        if request.fingerprint != self._kit.roster.fingerprint:
+            notes.append("its federation.toml differs from the server's. Give every party the same.")
+            self._log.note(f"Of this site, the server is told that {notes[0]}")
         self._check_is_new(run_id)
         refuse_for(other_versions(invitation))
         asked = self._admit(invitation)
@@ -189,7 +193,7 @@ class Hospital:
             self._log.note(f"Dry run: this site would take part. {describe_run(asked, site_run.weights)}")
             self.dry_run_fault = None
             small = [f"its {role} counts would stay there, being too few." for role in site_run.too_small]
-            return Consent(notes=[*site_run.notes, *small])
+            return Consent(notes=[*notes, *site_run.notes, *small])
         # No examples are made, since the time that takes would tell the server that the data suits.
         try:
             self._check_suits(asked)
@@ -198,13 +202,13 @@ class Hospital:
             self.dry_run_fault = f"The server's run would stop this site. {error}"
         verdict = self.dry_run_fault or "The data suits the server's run."
         self._log.note(f"Dry run, and the server is not told this: {verdict}")
-        return Consent(notes=["in a private run, only its own log says whether its data suits."])
+        return Consent(notes=[*notes, "in a private run, only its own log says whether its data suits."])
 
     def _evaluate(self, run_id: str, request: protocol.OutsideModel) -> protocol.Evaluation:
         self._check_is_new(run_id)
         refuse_for(other_versions(request.invitation))
         asked = admit_model(request.invitation, self._policy, self._networks, self._catalog)
-        scoring = OutsideScoring(self._kit.folder, asked, request, self._data.options)
+        scoring = OutsideScoring(self._kit.folder, asked, request, self._data, self._policy.fewest_patients)
         if cost := asked.privacy.promise():
             if stored := scoring.stored():
                 self._log.note("This model's noised sum is sent again, which costs nothing.")
@@ -215,10 +219,10 @@ class Hospital:
         with self._stopping_if(bool(cost)):
             suitability = self._check_suits(asked)
             cohort = cohort_for(suitability.config, self._policy.fields, self._log, begun=False)
-            predictions = scoring.predictions(model, cohort, self._policy.fewest_patients, self._log)
+            predictions = scoring.predictions(model, cohort, self._log)
         self._charge(run_id, cost, "evaluation")
         self._log.note(f"Evaluation {run_id} scores the model {asked.model.name}, {describe_noise(cost)}.")
-        return scoring.release(predictions, suitability, self._log)
+        return scoring.release(predictions, list(suitability.notes()), self._log)
 
     def _charge(self, run_id: str, cost: Promise | None, purpose: Purpose) -> None:
         self._check_is_new(run_id)

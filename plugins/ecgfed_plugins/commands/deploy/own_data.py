@@ -138,6 +138,10 @@ class OwnData:
         said = {key: value for key, value in self.settings.items() if key not in HARDWARE}
         return [str(Path(self.data).absolute()), said, self.labels.map]
 
+    @property
+    def is_simulated(self) -> bool:
+        return bool(self.dataset and self.dataset.is_simulated())
+
     def as_at_start(self) -> Contents:
         """Today's records, read in the way that suited them when the site started."""
         assert self.dataset

@@ -93,6 +93,13 @@ class SurveyRequest(Options):
     fresh: bool = False
 
 
+class DryRun(Options):
+    """`fingerprint` is that of the server's federation.toml."""
+
+    invitation: Invitation
+    fingerprint: str
+
+
 class OutsideModel(Options):
     """`weights` is the model's file. The invitation says how it reads records, and how to protect them."""
 

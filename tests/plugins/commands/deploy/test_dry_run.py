@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ecgfed_core import Catalog, EcgfedError
+from ecgfed_core import Catalog, EcgfedError, load_config
 from ecgfed_plugins.commands.deploy import protocol
 from ecgfed_plugins.commands.deploy.dry_run import dry_run_server, dry_run_site
 from ecgfed_plugins.commands.deploy.hospital import Hospital
@@ -17,8 +17,12 @@ from tests.plugins.commands.deploy.visit import DP, RUN, Visit
 ONLY_A = {"runtime.sites": ["a"]}
 
 
-def dry_run(visit, overrides=None):
-    return visit.invite(overrides, kind=protocol.DRY_RUN)
+def dry_run(visit, overrides=None, fingerprint=None):
+    invitation = protocol.Invitation.to(load_config(RUN, overrides=overrides), list("abc"))
+    request = protocol.DryRun(
+        invitation=invitation, fingerprint=fingerprint or visit.server.roster.fingerprint
+    )
+    return visit.ask(protocol.DRY_RUN, request, Consent)
 
 
 @pytest.fixture(autouse=True)
@@ -34,6 +38,7 @@ def test_it_refuses_what_an_invitation_would_and_keeps_nothing(kits, exports):
     )
     for wrong in ({"leads": ["V6"]}, {"privacy": DP | {"epsilon": 9.0}}, {"split.test": 0.5}):
         assert isinstance(refusal := dry_run(visit, wrong), str) and refusal == visit.invite(wrong)
+    assert "federation.toml differs" in dry_run(visit, fingerprint="another").notes[0]
     assert not visit.kept
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ecgfed_core import NOISED, Catalog, EcgfedError, Observer, run
+from ecgfed_core import NOISED, Catalog, EcgfedError, Observer, Scorer, run
 from ecgfed_plugins.commands.deploy import evaluating, protocol
 from ecgfed_plugins.commands.evaluate.evaluation import evaluate
 from ecgfed_plugins.privacy.accounting import epsilon_of
-from tests.plugins.commands.deploy.visit import DP, RUN, Visit
+from tests.plugins.commands.deploy.visit import DP, RUN, STRIPS, Visit, approve, write_network
 
 
 @pytest.fixture(scope="module")
@@ -104,3 +104,38 @@ def test_unsafe_noise_and_damaged_weights_are_refused_at_no_cost(visit, trained)
         assert words in ask(visit, trained, invitation=invitation)
     assert "do not fit the model" in ask(visit, trained, DP, weights=request.weights[:-9])
     assert not visit.kept
+
+
+def test_a_site_with_no_usable_record_sends_noise_like_any_other(visit, trained):
+    for label in ("Normal", "RBBB"):
+        (visit.data / label).rename(visit.data / f"Other {len(label)}")
+    visit.restart({"labels": {"waive": ["*"]}})
+    assert ask(visit, trained, DP).statistics.keys() == {NOISED} and "only noise" in visit.log
+
+
+def test_an_approved_network_is_scored_by_group_with_no_small_group_told(kits, exports, tmp_path):
+    sha256 = write_network(kits / "a")
+    settings = STRIPS | {"model": f"{kits}/a/my_nets.py:Net", "runtime.workers": 1, "leads": ["II", "V1"]}
+    spec = {
+        "task": "multilabel",
+        "rounds": 1,
+        "report": False,
+        "partitioner": {"sites": 1},
+        "transport": "plain",
+    }
+    folder = run(
+        spec, data=exports / "a.csv", overrides=settings, out=tmp_path / "run", observer=Observer()
+    ).folder
+    visit = Visit(kits, exports / "a.csv")
+    visit.edit_policy("test_all_patients = false", "test_all_patients = true")
+    config, request = evaluating.outside_model(folder, {"score_by": ["sex", "age"]}, ["a"], Catalog())
+    assert "has not approved" in visit.ask(protocol.EVALUATE, request, protocol.Evaluation)
+    approve(kits / "a", sha256)
+    visit.edit_policy("fewest_patients = 5", "fewest_patients = 6")
+    statistics = visit.ask(protocol.EVALUATE, request, protocol.Evaluation).statistics
+    scores = Scorer(config.task, config.shape, "test").scores([statistics])
+    # Ages run from 30 to 79, so five of each sex are under 40.
+    assert (
+        scores["per_class"]["RBBB"]["support"] == 25 and scores["groups_left_out"]["patients_withheld"] == 10
+    )
+    assert [own["patients"] for own in scores["groups"]["sex"].values()] == [20, 20]

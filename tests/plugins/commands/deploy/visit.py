@@ -98,14 +98,14 @@ class Visit:
         self.run_id = secrets.token_hex(8)
         return self.send(kind, content, expected)
 
-    def invite(self, overrides=None, smuggled=None, versions=None, sites="abc", kind=protocol.INVITE):
+    def invite(self, overrides=None, smuggled=None, versions=None, sites="abc"):
         self.run_id, self.config = secrets.token_hex(8), load_config(RUN, overrides=overrides)
         invitation = Invitation.to(self.config, list(sites))
         changes = {
             "run": json.dumps(json.loads(invitation.run) | (smuggled or {})),
             "versions": invitation.versions | (versions or {}),
         }
-        return self.send(kind, invitation.model_copy(update=changes), Consent)
+        return self.send(protocol.INVITE, invitation.model_copy(update=changes), Consent)
 
     def begin(self, overrides=None):
         consent = self.invite(overrides)
