@@ -34,7 +34,7 @@ def corrected(
 
         def correct() -> None:
             regularise()
-            for parameter, shift in shifts:
+            for parameter, shift in shifts.items():
                 if parameter.grad is not None:
                     parameter.grad.add_(shift)
 

@@ -52,11 +52,11 @@ def lay_out(network: nn.Module, values: Mapping[Tensor, Tensor]) -> NDArray[np.f
     return np.concatenate([part.cpu().numpy().ravel() for part in parts], dtype=np.float64)
 
 
-def by_parameter(network: nn.Module, vector: Floats) -> list[tuple[Tensor, Tensor]]:
+def by_parameter(network: nn.Module, vector: Floats) -> dict[Tensor, Tensor]:
     """Each parameter that trains, with its part of a vector like that of `read_weights`."""
     tensors = _shared(network, keep_vars=True)
     parts = zip(tensors, torch.tensor(vector).split([own.numel() for own in tensors]), strict=True)
-    return [(own, part.view(own.shape).to(own)) for own, part in parts if own.requires_grad]
+    return {own: part.view(own.shape).to(own) for own, part in parts if own.requires_grad}
 
 
 def read_weights(network: nn.Module) -> Floats:

@@ -4,10 +4,10 @@ import shutil
 
 import numpy as np
 import pytest
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import f1_score, precision_recall_curve, roc_auc_score
 from torch import nn
 
-from ecgfed_core import EcgfedError, Observer, RunFolder, load_model, reopen_data
+from ecgfed_core import EcgfedError, Examples, Observer, RunFolder, load_model, reopen_data
 from ecgfed_core.cli.printing import print_result
 from ecgfed_core.store.folder import ADAPTED_MODEL
 from tests.support import model_bytes, train
@@ -125,6 +125,13 @@ def test_resuming_mends_an_adapted_model_and_finishes_an_external_test(adapted, 
     assert metrics["external"]["odd"]["test"] == adapted.metrics["external"]["odd"]["test"]
 
 
+def out_of_fold(fold):
+    model = load_model(fold, model=Height)
+    cohort, held = reopen_data(RunFolder(fold), model.config, Observer())
+    outputs = model.logits(Examples(cohort, held.test, ["signal"]))
+    return np.array([outputs[:, 0].numpy(), cohort.targets[held.test, 0]])
+
+
 def test_folds_pool_the_models_in_use_and_end_with_one_model_tuned_out_of_fold(data):
     result = train(
         RUN | data, {"split": {"folds": 2, "validation": 0.3}, "train.batch_size": 4}, model=Height
@@ -139,6 +146,11 @@ def test_folds_pool_the_models_in_use_and_end_with_one_model_tuned_out_of_fold(d
         final["tuned"] is None
         and model.thresholds[0] == np.float32(result.metrics["final_model"]["tuned"][0]) != 0
     )
+    outputs, targets = np.hstack([out_of_fold(fold) for fold in sorted(result.folder.glob("folds/*"))])
+    precision, recall, _ = precision_recall_curve(targets, outputs)
+    best = np.max(2 * precision * recall / (precision + recall).clip(1e-9))
+    assert len(targets) == sum(SIZES.values())
+    assert f1_score(targets, outputs > model.thresholds[0]) == pytest.approx(best, abs=0.005)
     weights = load_model(result.folder / "final", model=Height).network.head.weight
     assert model.network.head.weight == weights
     with pytest.raises(EcgfedError, match="trained on every patient"):
