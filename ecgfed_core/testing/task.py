@@ -16,7 +16,6 @@ from ecgfed_core.api import carry_out
 from ecgfed_core.config import RunConfig
 from ecgfed_core.config.catalog import Catalog
 from ecgfed_core.config.runfile import RunFile
-from ecgfed_core.config.tables import flatten
 from ecgfed_core.contracts import (
     UNLABELLED,
     Decision,
@@ -156,9 +155,7 @@ class TaskSuite(PluginSuite):
             whole = task.scores(task.statistics(predictions, shape, detail), shape)
             each = [through_json(task.statistics(part, shape, detail)) for part in parts]
             added = through_json(task.scores(through_json(task.add(each, shape)), shape))
-            for (key, value), (_, expected) in zip(flatten(added), flatten(whole), strict=True):
-                is_float = isinstance(value, float)
-                assert value == (pytest.approx(expected, abs=self.tolerance) if is_float else expected), key
+            assert added == _roughly(whole, self.tolerance)
 
     def test_statistics_tell_neither_who_the_patients_are_nor_their_order(self) -> None:
         task, shape, predictions = self._predictions()
@@ -225,8 +222,8 @@ class TaskSuite(PluginSuite):
             assert screen.getvalue().strip()
 
 
-def _roughly(value: object) -> Any:
-    """Equal to any JSON value that differs from this one only by rounding."""
+def _roughly(value: object, within: float | None = None) -> Any:
+    """Equal to any JSON value that differs from this one only by rounding, or by `within`."""
     return json.loads(
-        json.dumps(value, allow_nan=False), parse_float=lambda text: pytest.approx(float(text), 1e-5)
+        json.dumps(value, allow_nan=False), parse_float=lambda text: pytest.approx(float(text), 1e-5, within)
     )
