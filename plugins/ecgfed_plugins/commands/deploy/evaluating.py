@@ -63,8 +63,6 @@ def evaluate_at_sites(
         OVERLAP,
         *(f"{site}: {_printable(note)}" for site in tests for note in answers[site].notes),
     ]
-    if task.grouped_by():  # Answers to repeated requests could be subtracted, down to a few patients.
-        notes.append("No scores by group leave a site for an outside model. Each site keeps its own.")
     if promise:
         notes.append(
             f"Each site answered {describe_noise(promise)}. A score that the noise swamps is left empty."
