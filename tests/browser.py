@@ -33,3 +33,19 @@ def browsing(path, width=1280, height=900):
         yield page, requests
     assert errors == []
     assert [url for url in requests if not url.startswith(path.parent.as_uri())] == []
+
+
+def swiped(page, boxes, names):
+    """Swipes each box to its end, for the `names` in it that are then out of sight. None if all fit."""
+    return page.evaluate(
+        """([boxes, names]) => {
+            const all = [...document.querySelectorAll(boxes)]
+            const wide = all.filter(box => box.scrollWidth > box.clientWidth)
+            return !wide.length ? null : wide.flatMap(box => {
+                box.scrollLeft = box.scrollWidth
+                const edge = box.getBoundingClientRect().left - 1
+                return [...box.querySelectorAll(names)].filter(own => own.getBoundingClientRect().left < edge)
+            }).map(own => own.innerText)
+        }""",
+        [boxes, names],
+    )

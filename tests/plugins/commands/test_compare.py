@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from ecgfed_core import load_config
+from ecgfed_core import load_config, read_toml
 from ecgfed_core.storage import write_json
 from ecgfed_core.store.folder import RunFolder
-from ecgfed_plugins.commands.compare.comparison import compare_runs
+from ecgfed_plugins.commands.compare.comparison import compare_runs, find_runs
+from ecgfed_plugins.commands.compare.data import data_of
+from ecgfed_plugins.commands.compare.wording import row_labels
 from tests.browser import browsing
 from tests.support import TINY, train
 
@@ -23,7 +25,7 @@ def test_seeds_are_pooled_and_rows_are_named_by_what_differs(cli):
     shutil.copytree("all/plain-0", "all/unfinished", ignore=shutil.ignore_patterns("metrics.json"))
     code, output = cli("compare", "all", "all/plain-0", "--out", "result")
     assert (
-        code == 0 and "unfinished" in output and "epsilon 4 per patient" in output and "simulated" in output
+        code == 0 and "unfinished" in output and "Epsilon 4 per patient" in output and "simulated" in output
     )
     with Path("result/compare.csv").open() as file:
         rows = list(csv.DictReader(file))
@@ -43,7 +45,9 @@ def test_seeds_are_pooled_and_rows_are_named_by_what_differs(cli):
 
 def test_the_page_shows_the_trade_off_and_no_path(cli, finished):
     start = {"init_from": str(finished.folder), "rounds": 1}
-    train(TINY, {"rounds": 1, "classes": ["N", "V", "<img src=x>"]}, out="all/plain")
+    train(TINY, {"rounds": 1}, out="all/plain")
+    config = Path("all/plain/config.toml")
+    config.write_text(config.read_text().replace('name = "compact"', 'name = "<img src=x>"'))
     for epsilon in (2, 8):
         privacy = {"name": "opacus", "epsilon": epsilon, "repeatable_noise": True}
         train(TINY, start | {"privacy": privacy}, out=f"all/{epsilon}")
@@ -52,7 +56,7 @@ def test_the_page_shows_the_trade_off_and_no_path(cli, finished):
     assert "Epsilon per patient" in curve and "no guarantee" in curve and "Simulated data" in curve
     with browsing("all/compare.html", width=375) as (page, requests):
         text = page.inner_text("body")
-        assert "<img src=x>" in text and "init_from=[redacted 1]" in text and "No privacy guarantee" in text
+        assert "<img src=x>" in text and "init from [redacted 1]" in text and "No privacy guarantee" in text
         assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 6
         assert page.evaluate("document.documentElement.scrollWidth") == 375
     assert requests == [] and finished.folder.name not in text + curve
@@ -69,11 +73,33 @@ def test_only_simulated_runs_are_marked_and_short_times_keep_their_digits(cli, f
     for seed, seconds in enumerate([0.21, 0.25]):
         copy_of(finished, f"real-{seed}", seed, simulated_data=False, notes=[], seconds_in_rounds=seconds)
     output = cli("compare", "all", "--figures", "figures")[1]
-    page, chart = Path("all/compare.html").read_text(), Path("figures/accuracy.svg").read_text()
-    for text in (output, page, chart.replace("rounds ", "rounds=")):
-        assert "rounds=4 (simulated)" in text and "rounds=3" in text and text.count("(simulated)") == 1
-    assert "Simulated data" not in page + chart and "0.230±0.028" in output and "0.230±0.028" in page
-    assert f"[1] {finished.metrics['notes'][0]}" in output and output.count("[1]") == 2
+    page = Path("all/compare.html").read_text()
+    charts = [path.read_text() for path in sorted(Path("figures").glob("*seconds.svg"))]
+    assert [text.count("(simulated)") for text in (output, page, *charts)] == [1, 1, 0, 1]
+    assert "Simulated data" not in page + charts[0] and "0.230±0.028" in output and "0.230±0.028" in page
+    assert output.count(finished.metrics["notes"][0]) == 1
+
+
+def test_rows_are_named_by_what_differs_and_unlike_data_is_set_apart(finished):
+    for rounds in (3, 4):
+        copy_of(finished, f"patient-{rounds}", rounds=rounds)
+    copy_of(finished, "beat", rounds=5, split="beat")
+    runs = find_runs([Path("all")])
+    for folder, changes in zip(runs, [{}, {}, {"dataset.noise": 2.0}], strict=True):
+        rounds = read_toml(folder.config)["rounds"]
+        folder.write_config(load_config(TINY, overrides={"rounds": rounds} | changes), "id")
+    assert {section.data: row_labels(section.groups) for section in compare_runs(runs)} == {
+        "simulated, split by patient": ["Dataset noise 1, rounds 3", "Dataset noise 2, rounds 4"],
+        "simulated, split by beat": ["compact, no DP"],
+    }
+
+
+def test_a_public_dataset_is_the_same_wherever_it_lies_and_ones_own_folder_is_not(finished):
+    def data(**options):
+        return data_of({f"dataset.{key}": value for key, value in options.items()}, finished.metrics)
+
+    assert data(name="mitdb", mirror="a", path="here") == data(name="mitdb", mirror="b")
+    assert data(name="folder", path="here") != data(name="folder", path="there")
 
 
 def test_every_epsilon_comes_with_its_unit_and_once_with_what_several_sites_mean(cli):

@@ -19,6 +19,7 @@ from ecgfed_core import Examples, Observer, RunFolder, load_cohort, load_model, 
 from ecgfed_core.contracts import Predictions
 from ecgfed_plugins import evaluate, explain, inspect, predict
 from ecgfed_plugins.commands.audit import membership
+from ecgfed_plugins.commands.explain.figures import Picture
 from ecgfed_plugins.shared.signal.prepare import resample
 from tests.support import TINY, train
 
@@ -250,6 +251,7 @@ def test_explain_shows_predicts_answer_for_each_output(run_of, manifest, monkeyp
     strips, folder = [], run_of(name).folder
     monkeypatch.setattr("ecgfed_plugins.commands.explain.explaining.draw", lambda own, *_: strips.extend(own))
     monkeypatch.setattr("ecgfed_plugins.commands.explain.explaining.as_png", lambda figure: b"")
+    monkeypatch.setattr("ecgfed_plugins.commands.explain.explaining.picture_of", lambda *_: Picture(b"", 1))
     explanation = explain(folder, out="out", per_class=1, options={"steps": 2})
     assert [picture.stem.partition("-")[2] for picture in explanation.pictures] == subjects
     listed = pd.read_csv(manifest, keep_default_na=False, index_col="path")

@@ -15,8 +15,8 @@ from ecgfed_core.store.finished import reopen_data
 from ecgfed_core.store.folder import RunFolder
 from ecgfed_plugins import explain
 from ecgfed_plugins.commands.explain import answers
-from ecgfed_plugins.commands.explain.figures import draw
-from tests.browser import browsing
+from ecgfed_plugins.commands.explain.figures import PAGE_TEXT, Picture, draw
+from tests.browser import browsing, swiped
 from tests.support import TINY, hooks_for, stored_weights, train
 
 
@@ -25,6 +25,7 @@ def undrawn(monkeypatch):
     """Drawing takes most of the time."""
     monkeypatch.setattr("ecgfed_plugins.commands.explain.explaining.draw", lambda *arguments: None)
     monkeypatch.setattr("ecgfed_plugins.commands.explain.explaining.as_png", lambda figure: b"")
+    monkeypatch.setattr("ecgfed_plugins.commands.explain.explaining.picture_of", lambda *_: Picture(b"", 1))
 
 
 def test_twelve_leads_get_pictures_figures_and_a_page_for_a_phone(cli, record_run):
@@ -41,6 +42,18 @@ def test_twelve_leads_get_pictures_figures_and_a_page_for_a_phone(cli, record_ru
         assert page.evaluate("[...document.images].filter(image => image.naturalWidth).length") == 6
         assert f"{figures['all']['lead_weights']['V1']:.0%}" in page.inner_text("#leads tr:has-text('V1')")
         assert "simulated" in page.title() and requests == []
+        opening = page.locator("h1 ~ p").all_inner_texts()
+        test = json.loads((record_run / "metrics.json").read_text())["test"]
+        assert record_run.name in opening[0] and f"accuracy is {test['accuracy']:.3f}" in opening[1]
+        assert "rust this explanation" in opening[2] and opening[2] in output
+        assert "RBBB (right bundle branch block)" in page.inner_text("body")
+        # The picture has 120 dots to the inch, and a point is a 72nd of one.
+        shrunk = page.evaluate("Math.min(...[...document.images].map(own => own.width / own.naturalWidth))")
+        assert PAGE_TEXT * 120 / 72 * shrunk >= 10
+        assert swiped(page, ".wide", "tr > :first-child") == []
+        for width in (1024, 1280):
+            page.set_viewport_size({"width": width, "height": 900})
+            assert swiped(page, ".wide", "img") is None
 
 
 @pytest.mark.parametrize(

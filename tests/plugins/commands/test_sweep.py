@@ -30,7 +30,7 @@ def test_runs_every_cell_and_continues_after_a_stop(cli, monkeypatch):
     assert cli("sweep", "grid.toml")[0] != 0
     code, output = cli("sweep", "grid.toml")
     assert code == 0 and started == [(0, 1), (0, 2), (1, 1), (1, 1), (1, 2)]
-    assert "train.epochs=2" in output and Path("runs/grid/compare.html").exists()
+    assert "epochs 2" in output.lower() and Path("runs/grid/compare.html").exists()
     finished = list(Path("runs/grid").glob("*/metrics.json"))
     assert len(finished) == 4
 

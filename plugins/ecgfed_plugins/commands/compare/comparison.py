@@ -21,6 +21,7 @@ from ecgfed_core import (
     notes_of,
     read_toml,
 )
+from ecgfed_plugins.commands.compare.data import data_of, in_words, name_data
 from ecgfed_plugins.commands.compare.figures import figures_of
 from ecgfed_plugins.commands.report.redaction import Redactor
 from ecgfed_plugins.commands.report.scoring import Scoring
@@ -109,10 +110,15 @@ class Group:
 
 @dataclass(frozen=True)
 class Section:
-    """The runs whose scores are alike."""
+    """The runs whose scores are alike, and of like data. `data` names that, where it differs."""
 
     scoring: Scoring
     groups: list[Group]
+    data: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.scoring.name} on {self.data}" if self.data else self.scoring.name
 
     @property
     def baselines(self) -> list[str]:
@@ -181,15 +187,15 @@ def compare_runs(folders: Iterable[RunFolder]) -> list[Section]:
     scorings, alike = [Scoring.of(metrics) for _, metrics in runs], list[Scoring]()
     for scoring in sorted(scorings, key=lambda scoring: scoring.name):
         alike += [] if scoring in alike else [scoring]
-    return [
-        Section(
-            scoring,
-            _grouped(
-                [run for run, own in zip(runs, scorings, strict=True) if own == scoring], redactor, mixed
-            ),
-        )
-        for scoring in alike
-    ]
+    sections = []
+    for scoring in alike:
+        of_task = [run for run, own in zip(runs, scorings, strict=True) if own == scoring]
+        by_data: dict[str, list[Group]] = defaultdict(list)
+        for group in _grouped(of_task, redactor, mixed):
+            by_data[json.dumps(data_of(group.settings, group.runs[0]), sort_keys=True)].append(group)
+        names = name_data([json.loads(key) for key in by_data])
+        sections += [Section(scoring, *pair) for pair in zip(by_data.values(), names, strict=True)]
+    return sections
 
 
 def _grouped(
@@ -252,7 +258,7 @@ def differences(own: Mapping[str, Any], tables: Sequence[Mapping[str, Any]]) -> 
 
 
 def _variant(settings: Mapping[str, Any], marks: Sequence[str]) -> str:
-    texts = ("+".join(map(str, value)) if isinstance(value, list) else value for value in settings.values())
+    texts = (in_words(value) if isinstance(value, list | dict) else value for value in settings.values())
     words = (f"{key.removesuffix('.name')}={text}" for key, text in zip(settings, texts, strict=True))
     return " ".join([*words, *marks])
 

@@ -15,8 +15,10 @@ _PRIVACY = {"epsilon": "epsilon", "epsilon_unit": "unit", "delta": "delta", "gua
 
 
 def write_sheet(path: Path, sections: Sequence[Section]) -> None:
-    """Each section has columns of its own. Where two have a score of one name, both carry their task's."""
-    uses = Counter(key for section in sections for key in _keys(section.scoring))
+    """Each task has columns of its own. Where two have a score of one name, both carry the task's."""
+    scorings = [section.scoring for section in sections]
+    distinct = [scoring for place, scoring in enumerate(scorings) if scoring not in scorings[:place]]
+    uses = Counter(key for scoring in distinct for key in _keys(scoring))
     scores = [
         {f"{section.scoring.name}: {key}" if uses[key] > 1 else key: key for key in _keys(section.scoring)}
         for section in sections

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ecgfed_plugins.commands.compare.comparison import NOISE, Group, differences
+from ecgfed_plugins.commands.compare.data import in_words
 
 # A legend names more only where two entries would else read the same.
 MOST_SETTINGS = 3
@@ -26,13 +27,20 @@ _OF_SCORES = {
 def curve_labels(curves: Sequence[Group]) -> list[str]:
     """From a row of each curve. A line without DP also says how else it differs from the private ones."""
     openings = [f"DP {group.unit}{_noise(group)}" if group.privacy else "No DP" for group in curves]
-    return _labels(curves, openings)
+    return _labels(curves, openings, [group for group in curves if group.privacy])
 
 
 def row_labels(groups: Sequence[Group]) -> list[str]:
+    """By what differs. That none has differential privacy tells no row from another."""
     several = len({group.noise for group in groups if group.privacy}) > 1
-    openings = [group.protection + _noise(group) * several for group in groups]
-    return _labels(groups, [opening[0].upper() + opening[1:] for opening in openings])
+    if len(groups) == 1:
+        (only,) = groups
+        return [" ".join([f"{only.settings.get('model.name', 'The run')}, {only.protection}", *only.marks])]
+    told = any(group.privacy for group in groups)
+    labels = _labels(
+        groups, [(group.protection + _noise(group) * several) * told for group in groups], groups
+    )
+    return [label[:1].upper() + label[1:] or "Without those settings" for label in labels]
 
 
 def epsilon_axis(groups: Sequence[Group]) -> str:
@@ -81,13 +89,13 @@ def _noise(group: Group) -> str:
 
 def _deltas(groups: Sequence[Group]) -> str:
     deltas = sorted({group.privacy["delta"] for group in groups if group.privacy})
-    return " to ".join(map(_value, deltas[:: max(1, len(deltas) - 1)]))
+    return " to ".join(map(in_words, deltas[:: max(1, len(deltas) - 1)]))
 
 
-def _labels(groups: Sequence[Group], openings: Sequence[str]) -> list[str]:
-    private = [group for group in groups if group.privacy]
+def _labels(groups: Sequence[Group], openings: Sequence[str], rivals: Sequence[Group]) -> list[str]:
+    """A private row is set against the `rivals`, and any other against all."""
     settings = [
-        differences(group.settings, [rival.settings for rival in (private if group.privacy else groups)])
+        differences(group.settings, [rival.settings for rival in (rivals if group.privacy else groups)])
         for group in groups
     ]
     labels = []
@@ -101,7 +109,7 @@ def _labels(groups: Sequence[Group], openings: Sequence[str]) -> list[str]:
         kept = _telling(own, namesakes)
         words = [opening, *(_setting(key, value) for key, value in own.items() if key in kept)]
         words += [f"{len(own) - len(kept)} more settings differ"] * (len(own) > len(kept))
-        labels.append(" ".join([", ".join(words), *group.marks]))
+        labels.append(" ".join([", ".join(filter(None, words)), *group.marks]).strip())
     return labels
 
 
@@ -121,12 +129,4 @@ def _telling(own: Mapping[str, Any], namesakes: Sequence[Mapping[str, Any]]) -> 
 def _setting(key: str, value: Any) -> str:
     parts = key.removesuffix(".name").removesuffix(".enabled").split(".")
     words = parts[1:] if parts[0] in _UNNAMED_TABLES and parts[1:] else parts
-    return f"{' '.join(words).replace('_', ' ')} {_value(value)}"
-
-
-def _value(value: Any) -> str:
-    if isinstance(value, list):
-        return "+".join(map(_value, value)) or "none"
-    if isinstance(value, bool):
-        return "on" if value else "off"
-    return f"{value:.10g}".replace("e-0", "e-") if isinstance(value, float) else str(value)
+    return f"{' '.join(words).replace('_', ' ')} {in_words(value)}"

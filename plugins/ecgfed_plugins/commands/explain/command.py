@@ -65,6 +65,7 @@ def explain(
             observer=observer,
         )
     console = terminal()
+    console.print(explanation.verdict, style="bold")
     console.print(explanation.summary)
     for file in (*explanation.pictures, explanation.json, explanation.page):
         console.print(str(file))

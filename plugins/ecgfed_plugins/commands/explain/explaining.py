@@ -31,10 +31,11 @@ from ecgfed_plugins.commands.explain import (
 )
 from ecgfed_plugins.commands.explain.answers import new_answers, reads_beats, tested_answers
 from ecgfed_plugins.commands.explain.contributions import ByMeasure
-from ecgfed_plugins.commands.explain.figures import as_png, draw
+from ecgfed_plugins.commands.explain.figures import as_png, draw, picture_of
 from ecgfed_plugins.commands.explain.methods import by_heat, by_measure
 from ecgfed_plugins.commands.explain.questions import Question, question_of
 from ecgfed_plugins.commands.explain.summary import subject, summary
+from ecgfed_plugins.commands.explain.verdict import Background, verdict
 from ecgfed_plugins.commands.predict.reading import Reader
 from ecgfed_plugins.dataset.formats import ReadOptions
 
@@ -43,6 +44,7 @@ from ecgfed_plugins.dataset.formats import ReadOptions
 class Explanation:
     """`figures` is what `json` holds."""
 
+    verdict: str
     summary: str
     figures: dict[str, Any]
     pictures: list[Path]
@@ -115,19 +117,21 @@ def explain_run(
     for call, (name, stem) in enumerate(zip(question.subjects, _stems(question.subjects), strict=True)):
         picture = folder / f"{method.name}-{stem}.png"
         if strips := list(map(explained.strip_of, shown[call])):
-            write_file(picture, whole := as_png(draw(strips, shape, f"{name}: {subject(figures)}")))
+            write_file(picture, as_png(draw(strips, shape, f"{name}: {subject(figures)}")))
             pictures.append(picture)
-            # A picture to a beat, so that a narrow screen can stack them. The page has measures as text.
-            apart = beats or question.signed
-            panels[name] = [page.Panel(own, as_png(draw([own], shape)) if apart else whole) for own in strips]
+            # A picture to a strip, so that a narrow screen can stack them.
+            panels[name] = [page.Panel(own, picture_of(own, shape)) for own in strips]
         else:
             # One from an earlier call would pass for this one's.
             picture.unlink(missing_ok=True)
         observer.progress("Explaining", call + 2, steps)
+    background = Background.of(RunFolder(Path(run)), config, site)
+    judged = verdict(figures, background.doubts)
+    figures["trust"] = judged.trust
     write_json(json := folder / f"{method.name}.json", figures)
-    html = page.render(figures, method, explained, shape, panels, notes)
+    html = page.render(figures, method, explained, shape, panels, notes, background)
     write_file(index, html.encode(errors="replace"))
-    return Explanation(summary(figures), figures, pictures, json, index)
+    return Explanation(str(judged), summary(figures), figures, pictures, json, index)
 
 
 def _shown(question: Question) -> int:

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from io import BytesIO
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from matplotlib.text import Text
 
 from ecgfed_core.contracts import Shape
 from ecgfed_plugins.commands.explain.answers import reads_beats
@@ -22,12 +23,49 @@ NARROWEST, LEFT, RIGHT, BELOW, HEADING, KEY = 3.7, 0.55, 0.15, 0.5, 0.4, 0.75
 TITLE_LINE, CAPTION_LINE, REGION_NAMES, GAP = 0.17, 0.14, 0.22, 0.07
 REASON_LINE, AMOUNTS = 0.19, 0.6
 DPI = 120
+# In points. A page shows its pictures at no less than a pixel to the point.
+PAGE_TEXT = 10
+
+
+class Picture(NamedTuple):
+    """One strip for a page, which sets the words. `leads` has each row's name, and how far down it lies."""
+
+    png: bytes
+    inches: float
+    leads: Sequence[tuple[str, float]] = ()
+    scale: str = ""
+
+
+def draw_for_page(strip: Strip, shape: Shape) -> Figure:
+    beats = reads_beats(shape)
+    paper = BeatPaper([strip], shape) if beats else RecordPaper([strip], shape)
+    wide, high = paper.box * paper.width, paper.box * paper.height
+    left, below, above = (LEFT + GAP, BELOW, REGION_NAMES + GAP) if beats else (0, BELOW / 2, GAP)
+    width, height = left + wide + RIGHT, below + high + above
+    figure = Figure((width, height), DPI)
+    paper.draw(axes := figure.add_axes((left / width, below / height, wide / width, high / height)), strip)
+    axes.tick_params(labelsize=PAGE_TEXT)
+    for text in figure.findobj(Text):
+        text.set_fontsize(PAGE_TEXT)
+    return figure
+
+
+def picture_of(strip: Strip, shape: Shape) -> Picture:
+    figure = draw_for_page(strip, shape)
+    if reads_beats(shape):
+        return Picture(as_png(figure), figure.get_figwidth())
+    (axes,) = figure.axes
+    places = (axes.transData + figure.transFigure.inverted()).transform([(0, y) for y in axes.get_yticks()])
+    names, scale = [label.get_text() for label in axes.get_yticklabels()], axes.get_xlabel()
+    axes.set(yticks=[], xlabel="")
+    leads = list(zip(names, (1 - places[:, 1]).tolist(), strict=True))
+    return Picture(as_png(figure), figure.get_figwidth(), leads, scale)
 
 
 def draw(strips: Sequence[Strip], shape: Shape, heading: str = "") -> Figure:
-    """The strips side by side, at one scale. Without a heading it is for a page, which lists the measures."""
+    """The strips side by side, at one scale."""
     beats, parts = reads_beats(shape), strips[0].breakdown
-    lines = _lines_of(parts) if parts and heading else []
+    lines = _lines_of(parts) if parts else []
     key = REASON_LINE * (len(lines) + bool(lines)) if parts else KEY
     paper = BeatPaper(strips, shape) if beats else RecordPaper(strips, shape)
     size = paper.box * np.array([paper.width, paper.height])

@@ -12,11 +12,14 @@ from ecgfed_core.contracts import Explainer, Shape
 from ecgfed_plugins.commands.explain.answers import reads_beats
 from ecgfed_plugins.commands.explain.batch import SMOOTHING_MS
 from ecgfed_plugins.commands.explain.faithfulness import CONTROLS, REGIONS
+from ecgfed_plugins.commands.explain.figures import Picture
 from ecgfed_plugins.commands.explain.methods import Explained
-from ecgfed_plugins.commands.explain.paper import THRESHOLD
+from ecgfed_plugins.commands.explain.paper import HEAT_COLOURS, HOTTEST, THRESHOLD
 from ecgfed_plugins.commands.explain.reasons import decimals_for, reading_of, usual_of
 from ecgfed_plugins.commands.explain.strips import Strip
 from ecgfed_plugins.commands.explain.summary import subject, summary
+from ecgfed_plugins.commands.explain.verdict import Background, verdict
+from ecgfed_plugins.commands.report.class_names import spelt_out
 from ecgfed_plugins.shared.notice import NOTICE
 
 GENERATOR = "ecgfed explain"
@@ -24,7 +27,7 @@ GENERATOR = "ecgfed explain"
 
 class Panel(NamedTuple):
     strip: Strip
-    png: bytes
+    picture: Picture
 
 
 def check_replaceable(page: Path) -> None:
@@ -41,6 +44,7 @@ def render(
     shape: Shape,
     panels: Mapping[str, Sequence[Panel]],
     notes: Sequence[str],
+    background: Background,
 ) -> str:
     environment = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
@@ -48,6 +52,7 @@ def render(
     places = decimals_for(strip.breakdown for own in panels.values() for strip, _ in own if strip.breakdown)
     environment.filters |= {
         "amount": lambda amount, sign="": f"{amount:{sign}z.{places}f}",
+        "spelt_out": lambda name: spelt_out(name, background.meanings),
         "reading": reading_of,
         "usual": usual_of,
         "share": lambda share: "none" if share is None else f"{share:.0%}",
@@ -61,6 +66,10 @@ def render(
         generator=GENERATOR,
         subject=subject(figures),
         summary=summary(figures),
+        background=background,
+        verdict=verdict(figures, background.doubts),
+        heat_colours=HEAT_COLOURS,
+        hottest=HOTTEST,
         method=(type(explainer).__doc__ or "").partition("\n")[0],
         leads=shape.leads,
         beats=reads_beats(shape),

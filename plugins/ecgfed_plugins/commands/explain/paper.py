@@ -22,12 +22,8 @@ REACH_MV = 4.0
 THRESHOLD, HOTTEST = 2.0, 10.0
 # Less heat than this has no colour to speak of, and drawing it is most of the work.
 INVISIBLE = 0.25
-HEAT = ScalarMappable(
-    Normalize(0, HOTTEST),
-    LinearSegmentedColormap.from_list(
-        "heat", ["#fff3a000", "#ffdc3d", "#ffa51f", "#fb7030", "#f0445a", "#d62bb8"]
-    ),
-)
+HEAT_COLOURS = ("#fff3a000", "#ffdc3d", "#ffa51f", "#fb7030", "#f0445a", "#d62bb8")
+HEAT = ScalarMappable(Normalize(0, HOTTEST), LinearSegmentedColormap.from_list("heat", HEAT_COLOURS))
 MARK, INK, RULE, GRID, PAPER = "#1c5fb8", "#333333", "#9a6b6b", "#e9a9a9", "#fffafa"
 
 

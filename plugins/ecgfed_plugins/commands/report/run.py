@@ -12,6 +12,8 @@ from ecgfed_core import Catalog, RunFolder, epsilon_caveat, notes_of, side_by_si
 from ecgfed_core.contracts import STANDARD_LEADS
 from ecgfed_plugins.commands.report import classes, labels, number, other
 from ecgfed_plugins.commands.report.by_site import draw_by_site
+from ecgfed_plugins.commands.report.caveats import by_topic
+from ecgfed_plugins.commands.report.class_names import describe_weakest, meanings, weakest
 from ecgfed_plugins.commands.report.contents import Contents
 from ecgfed_plugins.commands.report.drawing import Charts
 from ecgfed_plugins.commands.report.page import beyond_the_notice, write_page
@@ -54,7 +56,10 @@ def write_report(folder: RunFolder, path: Path, files: Path | None = None) -> No
         "summaries": _summaries(),
         "metrics": metrics,
         "scoring": scoring,
-        "notes": [redactor.text(note) for note in beyond_the_notice(notes_of(metrics))],
+        "notes": by_topic(map(redactor.text, beyond_the_notice(notes_of(metrics)))),
+        "meanings": (meant := meanings(run.config, metrics)),
+        "weakest": weakest(metrics),
+        "on_the_weakest": describe_weakest(metrics, meant),
         "folds": run.folds,
         "averaged": round(config.get("average_last", 0) * config["rounds"]),
         "noised": run.is_noised,

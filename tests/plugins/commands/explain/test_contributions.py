@@ -13,11 +13,12 @@ from ecgfed_core.contracts import Measure, Shape
 from ecgfed_plugins import explain
 from ecgfed_plugins.commands.explain import page
 from ecgfed_plugins.commands.explain.contributions import Contributions
-from ecgfed_plugins.commands.explain.figures import draw
+from ecgfed_plugins.commands.explain.figures import Picture, draw
 from ecgfed_plugins.commands.explain.methods import by_measure
 from ecgfed_plugins.commands.explain.questions import question_of
 from ecgfed_plugins.commands.explain.reasons import reading_of
 from ecgfed_plugins.commands.explain.summary import summary
+from ecgfed_plugins.commands.explain.verdict import Background
 from ecgfed_plugins.explainer.measures import MeasureContributions
 from ecgfed_plugins.privacy.none import NoPrivacy
 from ecgfed_plugins.task.multilabel import Multilabel
@@ -157,7 +158,9 @@ def test_the_page_and_the_picture_add_up_and_keep_titles_as_text():
     strip = found.strip_of(cases[0])
     about = {"explainer": method.table(), "model": "m", "site": None, "data": "new", "simulated_data": False}
     figures = found.figures | about | {"unit": "record", "explained": "labels"}
-    html = page.render(figures, method, found, shape, {"SB": [page.Panel(strip, b"")]}, [])
+    html = page.render(
+        figures, method, found, shape, {"SB": [page.Panel(strip, Picture(b"", 1))]}, [], Background("", "")
+    )
     texts = [text.get_text() for text in draw([strip], shape, "SB").texts]
     for amount in ("-1.00", "+2.90", "-0.80", "+0.40", "1.50"):
         assert f"<td>{amount}</td>" in html and amount in texts

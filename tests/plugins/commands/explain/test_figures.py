@@ -1,10 +1,14 @@
+from io import BytesIO
+
 import numpy as np
 import pytest
+from matplotlib.image import imread
+from matplotlib.text import Text
 
 from ecgfed_core.contracts import Shape
 from ecgfed_core.data.leads import STANDARD_LEADS
 from ecgfed_plugins.commands.explain.beat_paper import arrange
-from ecgfed_plugins.commands.explain.figures import draw
+from ecgfed_plugins.commands.explain.figures import PAGE_TEXT, draw, draw_for_page, picture_of
 from ecgfed_plugins.commands.explain.strips import Strip
 
 
@@ -72,3 +76,17 @@ def test_a_record_has_a_row_for_each_lead_at_the_clinical_scale_and_shows_what_i
     missing, padding = axes.texts
     assert len(traces) == 11 and missing.get_position()[1] == axes.get_yticks()[-1]
     assert "Padding" in padding.get_text() and padding.get_position()[0] > traces[0].get_xdata()[600]
+
+
+def test_a_page_gets_no_small_print_and_each_leads_name_beside_its_row():
+    signal, weights = np.zeros((2, 2, 300), np.float32)
+    strip, about = Strip(signal, weights, "title", "caption", False), {"classes": ["a"], "leads": ["V1", "I"]}
+    beat = draw_for_page(strip, Shape(**about, rate=360, samples=300, peak=99))
+    assert {text.get_fontsize() for text in beat.findobj(Text)} == {PAGE_TEXT}
+
+    picture = picture_of(strip, Shape(**about, rate=100, samples=300, example="window"))
+    darkness = 1 - imread(BytesIO(picture.png))[:, 150:250, :3].mean((1, 2))
+    assert [name for name, _ in picture.leads] == ["I", "V1"] and "0.2 s by 0.5 mV" in picture.scale
+    for _, down in picture.leads:  # A flat trace is the one dark line of its row.
+        row = round(down * len(darkness))
+        assert darkness[row - 2 : row + 2].max() == darkness[row - 20 : row + 20].max() > 0.5

@@ -2,6 +2,7 @@ import base64
 import csv
 import re
 import shutil
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from ecgfed_plugins.commands.report.run import write_report
 from ecgfed_plugins.dataset.simulated import Simulated
 from ecgfed_plugins.shared.scores.score_counts import read_histograms
 from ecgfed_plugins.shared.scores.tally import scores_of
-from tests.browser import browsing
+from tests.browser import browsing, swiped
 from tests.support import TINY, hooks_for, train
 
 REPORTED = TINY | {"report": True}
@@ -65,6 +66,26 @@ def test_the_page_works_offline_on_a_phone_and_names_stay_text(clinic):
     assert requests == []
 
 
+def test_large_counts_are_whole_on_a_tablet_and_rows_keep_their_names_on_a_phone(finished):
+    folder, metrics = RunFolder(shutil.copytree(finished.folder, Path("run"))), deepcopy(finished.metrics)
+    for part in ("validation", "test"):
+        metrics[part]["per_class"]["N"]["support"] = 1_234_567
+    metrics["sites"]["site-0"]["class_counts"]["N"] = 12_345_678
+    write_json(folder.metrics, metrics)
+    write_report(folder, folder.path / "report.html")
+    with browsing(folder.path / "report.html", width=390) as (page, _):
+        assert swiped(page, ".scroll", "tr:not(.band) > :first-child, .band span") == []
+        for width in (1024, 1280):
+            page.set_viewport_size({"width": width, "height": 900})
+            assert swiped(page, ".scroll", "td") is None
+        recalls = {
+            name: row["recall"] for name, row in metrics["test"]["per_class"].items() if row["support"]
+        }
+        marked = [text.split()[0] for text in page.locator("th:has(.weakest)").all_inner_texts()]
+        assert marked == [name for name, recall in recalls.items() if recall == min(recalls.values())]
+        assert "S: supraventricular ectopic beat" in page.inner_text(".glossary")
+
+
 def test_records_are_counted_and_never_named(clinic):
     html, figures = read(clinic.folder)
     with (clinic.folder / "records.csv").open() as file:
@@ -95,6 +116,9 @@ def test_under_dp_only_what_sites_released_is_shown(finished):
     assert "No privacy guarantee" in html and "Training patients (noised)" in html
     assert result.metrics["test"]["intervals"] and "95%" not in html and "do not release these counts" in html
     assert finished.folder.name not in html
+    assert re.search(
+        r"Protection.*once by each.*</dl>\s*<dl class=.tiles.*here are exact.*Learning", html, re.DOTALL
+    )
     assert all("Simulated data" in text for text in (html, *figures.values()))
 
 
