@@ -248,6 +248,8 @@ def differences(own: Mapping[str, Any], tables: Sequence[Mapping[str, Any]]) -> 
     differing = {}
     for key, value in sorted(own.items(), key=lambda setting: setting[0].removesuffix(".name")):
         owner, _, option = key.rpartition(".")
+        if key == "task.calibrate":  # Privacy turns it off, which is no second difference.
+            owner = "privacy"
         rivals = [
             table for table in tables if option == "name" or _plugin(table, owner) == _plugin(own, owner)
         ]

@@ -9,18 +9,14 @@ from ecgfed_plugins.commands.report.contents import Contents
 from ecgfed_plugins.commands.report.curves import draw_curves
 from ecgfed_plugins.commands.report.drawing import Charts, panel
 from ecgfed_plugins.commands.report.heatmap import as_text, draw_heatmap
-from ecgfed_plugins.shared.scores.operating_point import describe_operating_point, points_in
 from ecgfed_plugins.shared.scores.score_counts import ScoreCounts
 from ecgfed_plugins.shared.scores.tables import PER_CLASS, by_site_and_class
 
 
 def facts(run: Contents) -> dict[str, Any]:
-    point = next(iter(points_in(run.metrics)), None)
     return {
         "per_class": PER_CLASS,
         "by_site": by_site_and_class(run.metrics),
-        "point": point,
-        "verdict": point and describe_operating_point(point),
         "class_totals": _held(run).sum(0).clip(0).tolist(),
     }
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Self
 
-from ecgfed_core import RunFolder, read_toml
+from ecgfed_core import RunFolder, counted, read_toml
 from ecgfed_plugins.commands.report.history import History
 from ecgfed_plugins.commands.report.scoring import Scoring
+from ecgfed_plugins.shared.scores.intervals import noise_intervals
 from ecgfed_plugins.shared.scores.score_counts import ScoreCounts, read_histograms
 
 
@@ -46,6 +47,30 @@ class Contents:
     def is_noised(self) -> bool:
         """Whether the validation and test figures are."""
         return "noise" in self.metrics["test"]
+
+    def intervals_of(self, scores: Mapping[str, Any] | None) -> Mapping[str, Any]:
+        """Under privacy, only those for the noise. The others rest on what no site releases."""
+        if scores and "noise" in scores:
+            return noise_intervals(scores, self.scoring.are_fractions)
+        return {} if self.metrics["privacy"] or not scores else scores.get("intervals") or {}
+
+    @property
+    def about_intervals(self) -> str:
+        intervals = self.intervals_of(self.metrics["test"])
+        if not any(intervals.get(key) for key in self.scoring.titles):
+            exact = self.metrics["privacy"] and self.metrics["test"].get("intervals")
+            return (
+                "Intervals are left to metrics.json, as private sites would not release them."
+                if exact
+                else ""
+            )
+        said = f"Ranges are {intervals.get('level', 0.95):.0%} intervals"
+        if self.is_noised:
+            return f"{said} for the noise alone, which leave out the luck of the sample."
+        if "patients" not in intervals:
+            return f"{said}."
+        source = "the summed counts of" if intervals.get("method") == "counts" else "resampling"
+        return f"{said} from {source} {counted(intervals['patients'], 'patient')}."
 
     @property
     def trained_on(self) -> tuple[int | None, str]:

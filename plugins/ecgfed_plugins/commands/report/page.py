@@ -2,7 +2,7 @@
 
 import textwrap
 from base64 import b64encode
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from matplotlib.transforms import Bbox
 from ecgfed_core import describe_privacy, figure, write_file
 from ecgfed_plugins.commands.report.drawing import MUTED, Charts, house_style
 from ecgfed_plugins.commands.report.scoring import in_a_sentence
+from ecgfed_plugins.commands.report.sections import count, span
 
 
 def write_page(
@@ -53,8 +54,8 @@ def write_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(score=figure, count=_count, size=_size, budget=describe_privacy)
-    templates.filters.update(span=_span, in_a_sentence=in_a_sentence)
+    templates.filters.update(score=figure, count=count, size=_size, budget=describe_privacy)
+    templates.filters.update(span=span, in_a_sentence=in_a_sentence)
     templates.globals.update(images=images)
     html = templates.get_template(template).render(**facts)
     write_file(path, html.encode(errors="replace"))
@@ -76,15 +77,6 @@ def rendered(chart: Figure, kind: str) -> bytes:
     return content.getvalue()
 
 
-def _count(value: float | None) -> str:
-    return "n/a" if value is None else f"{value:,.0f}"
-
-
-def _span(ends: Sequence[float]) -> str:
-    """A dash beside a minus sign would be misread."""
-    return (" to " if ends[0] < 0 else "\N{EN DASH}").join(map(figure, (ends[0], ends[-1])))
-
-
-def _size(count: float) -> str:
-    unit, scale = ("GB", 1e9) if count >= 1e9 else ("MB", 1e6) if count >= 1e6 else ("kB", 1e3)
-    return f"{count / scale:,.1f} {unit}"
+def _size(amount: float) -> str:
+    unit, scale = ("GB", 1e9) if amount >= 1e9 else ("MB", 1e6) if amount >= 1e6 else ("kB", 1e3)
+    return f"{amount / scale:,.1f} {unit}"

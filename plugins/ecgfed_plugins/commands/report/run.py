@@ -8,19 +8,23 @@ from typing import Any
 
 import tomli_w
 
-from ecgfed_core import Catalog, RunFolder, epsilon_caveat, notes_of, side_by_side
+from ecgfed_core import Catalog, RunFolder, epsilon_caveat, notes_of, side_by_side, write_file
 from ecgfed_core.contracts import STANDARD_LEADS
 from ecgfed_plugins.commands.report import classes, labels, number, other
 from ecgfed_plugins.commands.report.by_site import draw_by_site
+from ecgfed_plugins.commands.report.card import Card
 from ecgfed_plugins.commands.report.caveats import by_topic
 from ecgfed_plugins.commands.report.class_names import describe_weakest, meanings, weakest
 from ecgfed_plugins.commands.report.contents import Contents
 from ecgfed_plugins.commands.report.drawing import Charts
+from ecgfed_plugins.commands.report.findings import findings, operating_points
+from ecgfed_plugins.commands.report.flow import flow_section, read_flow
 from ecgfed_plugins.commands.report.page import beyond_the_notice, write_page
 from ecgfed_plugins.commands.report.redaction import Redactor
+from ecgfed_plugins.commands.report.reliability import draw_reliability
 from ecgfed_plugins.commands.report.rounds import draw_rounds
 from ecgfed_plugins.commands.report.scoring import OF_MEAN
-from ecgfed_plugins.shared.scores.intervals import noise_intervals
+from ecgfed_plugins.shared.scores.operating_point import describe_operating_point
 
 # Each kind's figures and facts, and the template that shows them.
 _PARTS = {
@@ -29,14 +33,30 @@ _PARTS = {
     "number": (number.charts, other.facts, "number.html"),
     "other": (other.charts, other.facts, "run.html"),
 }
-_OF_HELD_OUT = ("validation", "skill", "confusion", "roc", "precision_recall", "errors", "baselines")
+CARD = "model_card.md"
+_OF_HELD_OUT = (
+    "reliability",
+    "validation",
+    "skill",
+    "confusion",
+    "roc",
+    "precision_recall",
+    "errors",
+    "baselines",
+)
 
 
 def write_report(folder: RunFolder, path: Path, files: Path | None = None) -> None:
+    """The page at `path`, and the model card beside it."""
     run = Contents.read(folder)
     redactor = Redactor(run.metrics["classes"])
     metrics, scoring, config = run.metrics, run.scoring, redactor.config(run.config)
     own_charts, own_facts, template = _PARTS[scoring.targets]
+    notes = by_topic(map(redactor.text, beyond_the_notice(notes_of(metrics))))
+    meant, summaries = meanings(run.config, metrics), _summaries()
+    found, flow = findings(run, notes["joining"]), flow_section(run, read_flow(folder))
+    card = Card(run, config, notes, meant, summaries).text(flow, list(found.values()))
+    write_file(path.with_name(CARD), card.encode())
 
     def charts() -> Charts:
         if run.history:
@@ -44,6 +64,7 @@ def write_report(folder: RunFolder, path: Path, files: Path | None = None) -> No
             # A noised validation curve would have one point.
             yield from (chart for chart in rounds if not (run.is_noised and chart[0] == "validation"))
         yield from own_charts(run)
+        yield from draw_reliability(metrics["test"])
         yield from _draw_baselines(run)
 
     facts = {
@@ -53,11 +74,13 @@ def write_report(folder: RunFolder, path: Path, files: Path | None = None) -> No
         "datasets": _listed(config["dataset"]),
         "aggregators": _listed(config["aggregator"]),
         "twelve_leads": set(config["leads"]) == set(STANDARD_LEADS),
-        "summaries": _summaries(),
+        "summaries": summaries,
         "metrics": metrics,
         "scoring": scoring,
-        "notes": by_topic(map(redactor.text, beyond_the_notice(notes_of(metrics)))),
-        "meanings": (meant := meanings(run.config, metrics)),
+        "notes": notes,
+        "findings": found,
+        "missed": [describe_operating_point(own) for own in operating_points(run) if own["met"] is False],
+        "meanings": meant,
         "weakest": weakest(metrics),
         "on_the_weakest": describe_weakest(metrics, meant),
         "folds": run.folds,
@@ -66,7 +89,9 @@ def write_report(folder: RunFolder, path: Path, files: Path | None = None) -> No
         "trained_on": run.trained_on,
         "side_by_side": side_by_side(metrics),
         "history": run.history,
-        "intervals": _intervals(run),
+        "intervals": run.intervals_of(metrics["test"]),
+        "intervals_of": run.intervals_of,
+        "about_intervals": run.about_intervals,
     }
     marks = ["Simulated data"] * metrics["simulated_data"]
     if "fold" in config["split"]:
@@ -78,14 +103,6 @@ def write_report(folder: RunFolder, path: Path, files: Path | None = None) -> No
         )
         caveats |= dict.fromkeys(_OF_HELD_OUT, f"These held-out figures {said}.")
     write_page(path, template, charts(), files, facts | own_facts(run), ". ".join(marks), caveats)
-
-
-def _intervals(run: Contents) -> Mapping[str, Any]:
-    test = run.metrics["test"]
-    if run.is_noised:
-        return noise_intervals(test, run.scoring.are_fractions)
-    # These are drawn from the sites' own predictions, which no site releases.
-    return {} if run.metrics["privacy"] else test.get("intervals") or {}
 
 
 def _draw_baselines(run: Contents) -> Charts:

@@ -22,6 +22,7 @@ from ecgfed_core.observer import Observer
 from ecgfed_core.store.finished import reopen_data
 from ecgfed_core.store.folder import RunFolder
 from ecgfed_plugins.shared.keys.kit import Kit
+from tests.card import read_card
 from tests.plugins.commands.deploy.visit import approve, write_network
 from tests.support import train
 
@@ -102,6 +103,7 @@ def test_three_sites_reach_the_simulated_model_through_kills_and_intruders(kits,
             simulated.folder / "model.safetensors"
         ).read_bytes()
         assert (folder / "report.html").exists()
+        assert ("Only the sites know" if folder == out else "Kept") in read_card(folder).text
     metrics = read_json(out / "metrics.json")
     assert metrics["sites"] == simulated.metrics["sites"] and metrics["test"]["accuracy"] > 0.9
     own = site_folder(kits, "b")

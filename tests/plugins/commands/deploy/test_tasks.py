@@ -22,6 +22,7 @@ from ecgfed_core.data.groups import GROUPED
 from ecgfed_core.federation.messages import Introduction
 from ecgfed_plugins.commands.deploy.protocol import Consent
 from ecgfed_plugins.commands.report.run import write_report
+from tests.card import read_card
 from tests.plugins.commands.deploy.visit import DP, MULTILABEL, REGRESSION, STRIPS, Visit
 
 POINT = {"operating_point": {"label": "RBBB", "specificity": 0.9}}
@@ -129,7 +130,8 @@ def test_a_server_shows_noised_figures_as_that(kits, exports, tmp_path, capsys, 
     write_report(folder, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert "figures carry noise, and epsilon covers them" in page and "here are exact" not in page
-    assert "[redacted]" not in page
+    card = read_card(tmp_path).text
+    assert "[redacted]" not in page + card and "epsilon covers them" in card and "no exact count" in card
 
 
 def test_scores_by_group_leave_only_as_the_policy_allows(kits, exports):

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 from benchmarks import faults
+from ecgfed_core import PREDICTIONS
+from ecgfed_core.contracts import Predictions
 from ecgfed_core.errors import UnusableRecordError
 from ecgfed_core.federation.history import History, Row
 from ecgfed_core.storage import save_arrays, write_json
@@ -18,9 +20,11 @@ from ecgfed_plugins.dataset.simulated import Simulated
 from ecgfed_plugins.shared.scores.score_counts import read_histograms
 from ecgfed_plugins.shared.scores.tally import scores_of
 from tests.browser import browsing, swiped
+from tests.card import read_card
 from tests.support import TINY, hooks_for, train
 
 REPORTED = TINY | {"report": True}
+SETS = ("Training", "Validation", "Test")
 HOSTILE = ["<script>alert(1)</script>", '"><img src=x>', "=$\\frac{$ {{7*7}}", "_心\x01", "W" * 200]
 
 
@@ -61,7 +65,7 @@ def test_the_page_works_offline_on_a_phone_and_names_stay_text(clinic):
         text = page.inner_text("body")
         assert all(name in text for name in HOSTILE) and "not a medical device" in text
         assert f"{clinic.metrics['test']['balanced_accuracy']:.3f}" in page.inner_text(".tiles")
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 9
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 10
         assert page.evaluate("[document.scripts.length, document.documentElement.scrollWidth]") == [0, 375]
     assert requests == []
 
@@ -96,10 +100,23 @@ def test_records_are_counted_and_never_named(clinic):
     assert [word for word in secrets if word in html + "".join(figures.values())] == []
 
 
+def test_the_card_accounts_for_every_record_and_keeps_names_as_text(clinic):
+    card = read_card(clinic.folder)
+    stages = {row[0]: row[1:] for row in card.rows}
+    assert stages["Read"][0] == "24" and stages["Left out: broken header"][0] == "2"
+    assert stages["Kept"] == ["22", "22"] and sum(int(stages[own][1]) for own in SETS) == 22
+    tested = [Predictions.load(path) for path in clinic.folder.glob(f"sites/*/{PREDICTIONS}")]
+    assert stages["Test"][1] == str(len(np.unique(Predictions.joined(tested).patients)))
+    assert all(name.replace("\x01", "?") in card.text for name in HOSTILE)
+    assert "Read from [redacted] today." in card.text and "smith" not in card.text
+    assert stages["Balanced accuracy"][0].startswith(f"{clinic.metrics['test']['balanced_accuracy']:.3f}")
+
+
 def test_the_page_needs_neither_data_nor_plugins_nor_parties(clinic, cli):
     shutil.copytree(clinic.folder, "shared", ignore=shutil.ignore_patterns("server", "sites", "re*"))
     assert cli("report", "shared")[0] == 0
     assert read(Path("shared")) == read(clinic.folder)
+    assert read_card(Path("shared")) == read_card(clinic.folder)
 
 
 def test_the_stored_histograms_give_the_scores(clinic):
@@ -115,7 +132,11 @@ def test_under_dp_only_what_sites_released_is_shown(finished):
     assert "Epsilon per patient (no guarantee)" in figures["epsilon"] and "loss" not in figures
     assert "No privacy guarantee" in html and "Training patients (noised)" in html
     assert result.metrics["test"]["intervals"] and "95%" not in html and "do not release these counts" in html
-    assert finished.folder.name not in html
+    card = read_card(result.folder)
+    assert finished.folder.name not in html + card.text and "with no guarantee" in card.text
+    assert "Kept" not in card.text and not (result.folder / "patient_flow.json").exists()
+    released = [[name, str(site["train_patients"])] for name, site in result.metrics["sites"].items()]
+    assert all(own in [row[:2] for row in card.rows] for own in released)
     assert re.search(
         r"Protection.*once by each.*</dl>\s*<dl class=.tiles.*here are exact.*Learning", html, re.DOTALL
     )
@@ -126,6 +147,7 @@ def test_cross_validation_has_one_pooled_report():
     dataset = {"name": "simulated", "task": "diagnosis", "patients": 30}
     folder = train(REPORTED | {"dataset": dataset}, {"rounds": 1, "split.folds": 2}).folder
     html, figures = read(folder)
+    assert ["Tested, each in one of 2 folds", "30", "30"] in read_card(folder).rows
     assert list(folder.rglob("*.html")) == [folder / "report.html"]
     assert "On 30 test records" in html and {"loss", "roc", "holdings"} <= figures.keys()
     write_report(RunFolder(folder / "folds/1"), folder / "folds/1/report.html")

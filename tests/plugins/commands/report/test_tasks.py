@@ -16,8 +16,11 @@ from ecgfed_core import PREDICTIONS, RunFolder, write_json
 from ecgfed_core.contracts import Predictions
 from ecgfed_plugins.commands.report.contents import Contents
 from ecgfed_plugins.commands.report.labels import facts
+from ecgfed_plugins.commands.report.reliability import draw_reliability
+from ecgfed_plugins.commands.report.run import write_report
 from ecgfed_plugins.commands.run import baselines
 from tests.browser import browsing
+from tests.card import read_card
 from tests.support import TINY, train
 
 COMMON = TINY | {
@@ -30,7 +33,12 @@ COMMON = TINY | {
     "model": {"name": "strip_cnn", "width": 8},
 }
 RUNS = {
-    "labels": {"task": "multilabel", "aggregator": ["fedprox", "median"]},
+    "labels": {
+        "task": "multilabel",
+        "score_by": ["sex"],
+        "operating_point": {"sensitivity": 0.8},
+        "aggregator": ["fedprox", "median"],
+    },
     "number": {"task": "regression"},
     "outside": {
         "task": "height",
@@ -121,6 +129,57 @@ def test_each_model_has_the_leading_score_at_each_site_and_the_page_shows_it(run
         assert len({tuple(sorted(tested[kind][site].records)) for kind in kinds}) == 1
         assert [site, *(f"{value:.3f}" for value in stored)] in [row[:4] for row in rows]
     assert len(set(stored)) == 3
+
+
+def shown_in_both(folder):
+    """The rows that the page and the card have in common, without their intervals."""
+    on_card = [[cell.partition(" (")[0] for cell in row] for row in read_card(folder).rows]
+    return [row for row in rows_of((folder / "report.html").read_text()) if row in on_card]
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_page_and_card_tell_each_site_whether_joining_paid(run_of, name):
+    (result, tested), (key, score) = run_of(name), LEADING[name]
+    card, rows = (
+        read_card(result.folder),
+        {row[0]: row for row in shown_in_both(result.folder) if row[1] in ("Yes", "No", "Unclear")},
+    )
+    for site in SITES:
+        gain = score(tested["federated"][site]) - score(tested["alone"][site])
+        assert float(rows[site][2]) == pytest.approx(gain, abs=0.002)
+        assert result.metrics["joining"][site]["answer"] in card.text
+    assert f"{result.metrics['test'][key]:.3f}" in card.text and "Intended use" in card.text
+
+
+def test_page_and_card_show_groups_calibration_and_operating_points(run_of):
+    result, _ = run_of("labels")
+    test, rows = result.metrics["test"], shown_in_both(result.folder)
+    assert ["Mean", f"{test['brier']:.3f}", f"{test['calibration_error']:.3f}"] in rows
+    for name in ("female", "male"):
+        own = test["groups"]["sex"][name]
+        assert [name, str(own["patients"]), f"{own['macro_auroc']:.3f}"] in [row[:3] for row in rows]
+    point = next(own for own in result.metrics["operating_points"] if own["ppv"] and own["npv"])
+    (row,) = (row for row in rows if row[0] == f"{point['label']} at sensitivity 0.8")
+    assert row[2:6] == [f"{point[key]:.3f}" for key in ("recall", "specificity", "ppv", "npv")]
+    drawn = dict(draw_reliability(test))["reliability"].axes[0].lines[1].get_xydata().tolist()
+    assert drawn == [[own["predicted"], own["observed"]] for own in test["reliability"]["AF"]["curve"]]
+
+
+def test_page_and_card_show_the_external_test_and_an_adapted_model(run_of):
+    result, _ = run_of("number")
+    folder, metrics = RunFolder(shutil.copytree(result.folder, Path("run"))), deepcopy(result.metrics)
+    east, table = metrics["sites"]["east"], metrics["test"]
+    east |= {"model": "adapted", "test": table | {"mae": 7.0}, "shared_test": table | {"mae": 8.0}}
+    external = {
+        "east": {"test": table | {"mae": 11.0}, "pooled": table | {"mae": 10.0}},
+        "north": {"test": None},
+    }
+    write_json(folder.metrics, metrics | {"external": external})
+    write_report(folder, folder.path / "report.html")
+    rows, before, after = shown_in_both(folder.path), read_card(result.folder), read_card(folder.path)
+    assert ["east", "11.000", "10.000", "7.000"] in rows and ["east", "8.000", "7.000"] in rows
+    assert "east uses its own adapted model" in after.text
+    assert "No hospital outside" in before.text and "No hospital outside" not in after.text
 
 
 def test_an_unrecorded_label_is_never_a_zero(run_of):
