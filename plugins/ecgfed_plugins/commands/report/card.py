@@ -64,7 +64,7 @@ class Card:
     def _data(self) -> Section:
         run, config, split = self.run, self.config, self.config["split"]
         sites = counted(len(run.metrics["sites"]), "site")
-        if not self._is_deployed:
+        if not run.is_deployed:
             held = f"One machine simulated {sites}. {' '.join(self._described('partitioner'))}"
         else:
             held = f"The data stayed at real sites, and this card has the figures of {sites}."
@@ -79,10 +79,6 @@ class Card:
             parted += " Thresholds and calibration were fitted on the training patients."
         prepared = [*self._described("filter")] if "filter" in config else []
         return Section("Data", [*self._described("dataset"), held, parted, *prepared])
-
-    @property
-    def _is_deployed(self) -> bool:
-        return bool(self.config["runtime"]["name"] == "network")
 
     def _protection(self) -> Section:
         if privacy := self.run.metrics["privacy"]:
@@ -161,9 +157,9 @@ class Card:
             SIMULATED * metrics["simulated_data"],
             "The same people are in training and test, so scores overstate what to expect on new patients."
             * (metrics["split"] == "beat"),
-            "No hospital outside the training was tested. Scores can fall with other patients and devices."
+            "No hospital outside the training is scored here. Other patients and devices may do worse."
             * (not metrics.get("external") and not metrics.get("left_out")),
-            "The scores were not broken down by sex, age or any other group."
+            "The scores here are not broken down by sex, age or any other group."
             * (not metrics["test"].get("groups")),
             "The scores are of one seed and of stored ECGs. The model has not been tried in care.",
             "The labels are the data's own, and any errors in them are in the scores too.",

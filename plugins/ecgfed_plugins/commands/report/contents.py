@@ -44,6 +44,12 @@ class Contents:
         return len(self.metrics.get("folds", ()))
 
     @property
+    def is_deployed(self) -> bool:
+        """A real site runs its own part locally, so only its note tells its folder from a simulation's."""
+        at_a_site = any(note.startswith("These are the figures of site ") for note in self.metrics["notes"])
+        return at_a_site or self.config["runtime"]["name"] == "network"
+
+    @property
     def is_noised(self) -> bool:
         """Whether the validation and test figures are."""
         return "noise" in self.metrics["test"]

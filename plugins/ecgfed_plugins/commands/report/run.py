@@ -85,6 +85,7 @@ def write_report(folder: RunFolder, path: Path, files: Path | None = None) -> No
         "on_the_weakest": describe_weakest(metrics, meant),
         "folds": run.folds,
         "averaged": round(config.get("average_last", 0) * config["rounds"]),
+        "deployed": run.is_deployed,
         "noised": run.is_noised,
         "trained_on": run.trained_on,
         "side_by_side": side_by_side(metrics),

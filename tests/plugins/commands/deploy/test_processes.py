@@ -103,7 +103,8 @@ def test_three_sites_reach_the_simulated_model_through_kills_and_intruders(kits,
             simulated.folder / "model.safetensors"
         ).read_bytes()
         assert (folder / "report.html").exists()
-        assert ("Only the sites know" if folder == out else "Kept") in read_card(folder).text
+        card = read_card(folder).text
+        assert ("Only the sites know" if folder == out else "Kept") in card and "at real sites" in card
     metrics = read_json(out / "metrics.json")
     assert metrics["sites"] == simulated.metrics["sites"] and metrics["test"]["accuracy"] > 0.9
     own = site_folder(kits, "b")
