@@ -135,7 +135,7 @@ def test_an_absent_sites_backlog_is_not_sent_and_a_revoked_one_does_not_block_a_
 def test_a_server_stopped_while_sending_sites_off_finishes_without_them(kits, start_sites, monkeypatch):
     start_sites("abc", dies_at=(protocol.LEAVE, "0"))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("ecgfed_core.api.gather", lambda *arguments: 1 / 0)
+        patch.setattr("ecgfed_core.api.metrics_of_run", lambda *arguments: 1 / 0)
         run_server(kits / "server", RUN)
     assert all(site["test"] for site in run_server(kits / "server", RUN).metrics["sites"].values())
 
@@ -151,6 +151,7 @@ def test_sites_share_their_noise_and_the_server_gets_noised_figures(kits, export
     settings = {
         "privacy": {"name": "opacus", "epsilon": 20.0, "noise": "shared"},
         "runtime.sites": list("abcd"),
+        "suspension.enabled": True,
     }
     result = run_server(kits / "server", run, overrides=settings)
     metrics, folders = result.metrics, [next((kits / name / "runs").iterdir()) for name in "abcd"]
