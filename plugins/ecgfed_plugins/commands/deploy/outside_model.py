@@ -31,6 +31,7 @@ from ecgfed_plugins.commands.deploy.protocol import Evaluation, OutsideModel, Re
 from ecgfed_plugins.commands.deploy.site_cohort import without_contradictions
 
 EVALUATIONS, SCORES, SCORED = "evaluations", "scores.json", "patients.json"
+GROUPING = "grouping.txt"
 _PATIENTS = TypeAdapter(set[str])
 
 
@@ -96,8 +97,21 @@ class OutsideScoring:
             assert noised
             return self._noised(noised)
         groups = group_statistics(task, predictions, shape, self._fewest)
+        if groups and not self._grouped_as_before(predictions):
+            groups, notes = (
+                {},
+                [*notes, "it has sent scores for other groups or patients, and sends no more."],
+            )
         statistics = task.statistics(predictions, shape, "test") | groups
         return Evaluation(statistics=statistics, simulated=self._simulated, notes=notes)
+
+    def _grouped_as_before(self, predictions: Predictions) -> bool:
+        """Two groupings that differ by one patient would give that patient's answer by subtraction."""
+        assert predictions.groups is not None
+        path, own = self._folder.parent / GROUPING, digest(predictions.groups.tolist()).encode()
+        if not path.exists():
+            write_file(path, own)
+        return path.read_bytes() == own
 
     def _noised(self, noised: NoisedSum) -> Evaluation:
         return Evaluation(statistics={NOISED: noised.model_dump()}, simulated=self._simulated, notes=[])

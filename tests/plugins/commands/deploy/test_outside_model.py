@@ -139,3 +139,8 @@ def test_an_approved_network_is_scored_by_group_with_no_small_group_told(kits, e
         scores["per_class"]["RBBB"]["support"] == 25 and scores["groups_left_out"]["patients_withheld"] == 10
     )
     assert [own["patients"] for own in scores["groups"]["sex"].values()] == [20, 20]
+    assert visit.ask(protocol.EVALUATE, request, protocol.Evaluation).statistics == statistics
+    _, request = evaluating.outside_model(folder, {"score_by": ["sex"]}, ["a"], Catalog())
+    regrouped = visit.ask(protocol.EVALUATE, request, protocol.Evaluation)
+    assert "by group" in statistics.keys() - regrouped.statistics.keys()
+    assert "sends no more" in regrouped.notes[-1]
