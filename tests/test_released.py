@@ -143,7 +143,8 @@ def a_stopped_run_ends_as_it_would_have(made, cli):
 
 def protected_runs_resume(made, cli):
     private, encrypted = resumed(made, "private"), resumed(made, "encrypted")
-    assert 7.9 < private.metrics["privacy"]["epsilon"] <= 8
+    # Its noise was calibrated to 8 by a Rényi accountant, which is about 7% looser than today's.
+    assert 7.3 < private.metrics["privacy"]["epsilon"] < 7.6
     assert [row["status"] for row in history(encrypted, "all")] == ["combined"] * 3
     assert encrypted.metrics["test"]["accuracy"] > 0.7
 

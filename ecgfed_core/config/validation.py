@@ -80,6 +80,14 @@ def configure(point: str, spec: object, catalog: Catalog, problems: list[str]) -
     except EcgfedError as error:
         problems.append(f"{point}: {error}")
         return None
+    # Advice to remove the option would, for an epsilon, be advice to train without privacy.
+    if options and not plugin.model_fields:
+        for other in (own for own in catalog.every(point) if options.keys() <= own.model_fields.keys()):
+            key = next(iter(options))
+            problems.append(
+                f"{point}.{key}: '{name}' has no such option. Add name = \"{other.name}\" for it."
+            )
+            return None
     return check_options(plugin, options, f"{point}.", problems)
 
 

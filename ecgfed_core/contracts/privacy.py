@@ -139,6 +139,10 @@ class Guard(ABC):
     def gradients(self, training: LocalTraining) -> Iterator[Step]:
         """Fill the network's `.grad` for each step of one round; the caller steps between yields."""
 
+    def size_raised_by(self) -> int:
+        """What was added to a noised size to keep it positive, and would inflate the sum over sites."""
+        return 0
+
     def counts_noise(self) -> float:
         """About how far each of `class_counts` may be off. A noised count can be below zero."""
         return 0.0

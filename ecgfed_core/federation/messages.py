@@ -24,6 +24,7 @@ class Introduction(Options):
     size: int = Field(ge=0)
     unit: str = Field(pattern="^[a-z]{1,20}$")
     class_counts: list[float]
+    size_raised_by: int = Field(0, ge=0)
     counts_noise: float = Field(0.0, ge=0)
     device: str
     precision: str

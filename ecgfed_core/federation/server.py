@@ -78,8 +78,9 @@ class Server:
             notes=notes + [f"The run began without {site}." for site in absent],
         )
         counts = dict(zip(self.config.task.count_names(shape), state.counts, strict=True))
-        sizes = [own.size for own in introductions.values()]
-        outlook = Outlook(sizes, counts, state.weights, shape.outputs, state.counts_noise)
+        sizes = [own.size - own.size_raised_by for own in introductions.values()]
+        trained = sum(own.numel() for own in network.parameters() if own.requires_grad)
+        outlook = Outlook(sizes, counts, trained, shape.outputs, state.counts_noise)
         state.notes += self.config.privacy.forecast(self.config, outlook)
         return state
 

@@ -113,6 +113,7 @@ class Site:
             size=size,
             unit=unit,
             class_counts=state.class_counts,
+            size_raised_by=guard.size_raised_by(),
             counts_noise=guard.counts_noise(),
             device=self._hardware.device,
             precision=self._hardware.precision,
@@ -143,6 +144,7 @@ class Site:
         replica = Replica(self.folder, moving, config.aggregator, codec, config.averaged_rounds, fewest)
         self._catch_up(replica, number, instruction)
         write_weights(network, replica.weights)
+        self._inputs.measure_with(network)
 
         decision = config.task.decision(instruction.class_counts, instruction.tuned, shape)
         report: dict[str, Any] = {"skipped_steps": replica.skipped, "unscored": {}}

@@ -22,7 +22,13 @@ class SiteInputs:
 
     def __init__(self, model: Model, cohort: Cohort, holding: Holding, device: str) -> None:
         self._model, self._cohort, self._device = model, cohort, device
+        self._network: nn.Module | None = None
         self._rows = np.unique(np.concatenate([holding.train, holding.validation, holding.test]))
+
+    def measure_with(self, network: nn.Module) -> None:
+        """Give it the run's own network, whose fixed stage may hold drawn or pretrained values."""
+        if "_features" not in vars(self):
+            self._network = network
 
     def examples(self, rows: Integers) -> Examples:
         if self._features is None:
@@ -40,7 +46,9 @@ class SiteInputs:
     @torch.no_grad()
     def _features(self) -> RecordExamples | None:
         cohort, names, rows = self._cohort, self._model.inputs(), self._rows
-        if not (measure := fixed_features(build_network(self._model, cohort.shape).to(self._device).eval())):
+        network, self._network = self._network, None
+        network = build_network(self._model, cohort.shape) if network is None else network
+        if not (measure := fixed_features(network.to(self._device).eval())):
             return None
         # A made-up example gives the features' size even at a site with none.
         blank = [torch.zeros(1, *cohort.shape.size_of(name), device=self._device) for name in names]

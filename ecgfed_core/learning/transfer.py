@@ -44,10 +44,19 @@ def initial_network(
         note(f"The initial model had no output for {', '.join(new)}, so that part starts untrained.")
     inputs = trial_inputs(shape, config.model, 1)
     if features := fixed_features(network):
+        _check_each_alone(features, trial_inputs(shape, config.model, 3))
         inputs = [features(*inputs)]
     for problem in config.privacy.network_problems(trained_part(network), [own.shape[1:] for own in inputs]):
         raise EcgfedError(f"{config.privacy.title}: {problem}")
     return network
+
+
+@torch.no_grad()
+def _check_each_alone(features: Callable[..., torch.Tensor], inputs: list[torch.Tensor]) -> None:
+    """Else one patient would move the others' gradients, past any clipping."""
+    beside_others = [torch.cat([3 * own[:1], own[1:2], own[2:].square()]) for own in inputs]
+    if not torch.allclose(features(*inputs)[1], features(*beside_others)[1], 1e-3, 1e-4, equal_nan=True):
+        raise EcgfedError("The model's fixed_features mixes the examples of a batch. Compute each alone.")
 
 
 def _take_over(network: nn.Module, config: RunConfig, shape: Shape) -> list[str]:
@@ -74,7 +83,10 @@ def _take_over(network: nn.Module, config: RunConfig, shape: Shape) -> list[str]
     try:
         network.load_state_dict(taken)
     except RuntimeError:
-        raise EcgfedError(f"{source} has another model, or other options for it. Match them.") from None
+        raise EcgfedError(
+            f"{source} has another model than {config.model.title}, or other options for it. "
+            "Copy the model table of its config.toml into this run."
+        ) from None
     return [name for row, name in enumerate(shape.classes) if row not in kept]
 
 

@@ -161,7 +161,7 @@ def _without_chance(network: nn.Module, keep_hooks: bool) -> Iterator[None]:
             layer.dropout = dropout
 
 
-def _make_of(network: nn.Module) -> Hashable:
+def _make_of(network: nn.Module) -> Any:
     """Equal for networks built alike, as every site's is, so that one trial serves them all."""
     layers = tuple(
         (name, type(layer), *((key, repr(own)) for key, own in vars(layer).items() if _is_setting(key, own)))

@@ -20,6 +20,7 @@ class Counts(NamedTuple):
     size: int
     class_counts: list[float]
     counts_noise: float
+    size_raised_by: int
 
 
 def unit_shares(counts: Integers, units: Integers, most: int) -> Integers:
@@ -37,8 +38,8 @@ def with_laplace_noise(shares: Integers, most: int, epsilon: float, entropy: Ent
     if most > 1:
         totals = np.append(totals, len(shares) * GRID - totals.sum())
     noised = (totals + entropy.laplace(len(totals), GRID / epsilon)) / GRID
-    size = max(round(noised.sum()), math.ceil(1 / epsilon))
-    return Counts(size, (most * noised[: shares.shape[1]]).tolist(), most / epsilon)
+    size = max(drawn := round(noised.sum()), math.ceil(1 / epsilon))
+    return Counts(size, (most * noised[: shares.shape[1]]).tolist(), most / epsilon, size - drawn)
 
 
 def with_gaussian_noise(shares: Integers, most: int, noise: float, entropy: Entropy) -> Counts:
@@ -46,5 +47,5 @@ def with_gaussian_noise(shares: Integers, most: int, noise: float, entropy: Entr
     of_size, of_counts = noise / math.sqrt(SIZE_SHARE), noise * math.sqrt(most / (1 - SIZE_SHARE))
     draws = entropy.exact_normal(1 + shares.shape[1])
     counts = (most * shares.sum(0) / GRID + of_counts * draws[1:]).round(2)
-    size = max(round(len(shares) + of_size * draws[0]), math.ceil(of_size))
-    return Counts(size, counts.tolist(), of_counts)
+    size = max(drawn := round(len(shares) + of_size * draws[0]), math.ceil(of_size))
+    return Counts(size, counts.tolist(), of_counts, size - drawn)

@@ -65,6 +65,9 @@ class DpSgd(Guard):
     def class_counts(self) -> list[float]:
         return list(self.state["class_counts"])
 
+    def size_raised_by(self) -> int:
+        return int(self.state.get("size_raised_by", 0))
+
     def counts_noise(self) -> float:
         return float(self.state.get("counts_noise", 0))
 

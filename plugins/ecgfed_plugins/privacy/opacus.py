@@ -116,7 +116,7 @@ class Opacus(Privacy):
 
     def recipe(self, config: RunConfig, given: Collection[str]) -> Mapping[str, Any]:
         recipe = model_for(config, given, self.unit)
-        return with_shared_noise(recipe) if self.noise == "shared" else recipe
+        return with_shared_noise(recipe, config, given) if self.noise == "shared" else recipe
 
     def shared_noise(self, sites: int) -> SharedNoise | None:
         """A site that trains alone, as for a baseline, adds all of the noise."""

@@ -79,7 +79,7 @@ class Loss:
         spectrum = fft.rfft(np.bincount(np.arange(len(tilted)) % points, tilted, points))
         lasting = np.abs(spectrum) > exp(-60 / steps)
         spectrum[lasting] **= steps
-        return np.roll(fft.irfft(spectrum * lasting, points), -first).clip(0)
+        return np.asarray(np.roll(fft.irfft(spectrum * lasting, points), -first).clip(0), np.float64)
 
 
 def _epsilon(values: Doubles, masses: Doubles, log_scale: float, tilt: float, log_slack: float) -> float:
@@ -135,7 +135,7 @@ def _one_step(noise: float, rate: float, tail: float) -> tuple[Loss, Loss]:
 
 def _between(edges: Doubles) -> Doubles:
     """A unit normal's probability between neighbouring edges, precise in both tails."""
-    return np.where(edges[1:] < 0, np.diff(ndtr(edges)), -np.diff(ndtr(-edges)))
+    return np.asarray(np.where(edges[1:] < 0, np.diff(ndtr(edges)), -np.diff(ndtr(-edges))), np.float64)
 
 
 def _loss(values: Doubles, log_masses: Doubles, gap: float) -> Loss:

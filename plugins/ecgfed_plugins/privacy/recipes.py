@@ -27,6 +27,7 @@ FOR_PATIENTS_BEATS = {
 }
 # The head of a trained network reads more and larger features than `measures` has, so its steps are shorter.
 HEAD_ALONE = 0.04
+SHARED_STEP = 0.03
 
 
 def model_for(config: RunConfig, given: Collection[str], unit: PrivacyUnit) -> dict[str, Any]:
@@ -45,8 +46,14 @@ def model_for(config: RunConfig, given: Collection[str], unit: PrivacyUnit) -> d
     return dict(FOR_SINGLE_BEATS if unit == "beat" else FOR_PATIENTS_BEATS)
 
 
-def with_shared_noise(recipe: dict[str, Any]) -> dict[str, Any]:
+def with_shared_noise(recipe: dict[str, Any], config: RunConfig, given: Collection[str]) -> dict[str, Any]:
     """One plain step in each round, on a sum that is encrypted."""
     step = {"batch_size": "all", "epochs": 1, "optimizer": "sgd", "weight_decay": 0.0}
+    aggregator: dict[str, Any] = {"name": "fedavgm"}
+    has_steps = recipe.get("model") == FOR_RECORDS["model"] or MEASURES in config.model.offers()
+    if not (has_steps or {"train.learning_rate", "train.schedule"} & {*given}):
+        # A learning rate that suits Adam would hardly move the model in so few plain steps.
+        aggregator |= {"momentum": 0.7, "step_size": SHARED_STEP}
+        step |= {"schedule": "constant"}
     encrypted = {"transport": ["tenseal", "rsa4096"], "train": recipe.get("train", {}) | step}
-    return {"aggregator": "fedavgm"} | recipe | encrypted
+    return {"aggregator": aggregator} | recipe | encrypted

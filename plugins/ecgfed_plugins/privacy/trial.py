@@ -68,7 +68,7 @@ def activation_bytes(network: nn.Module, sizes: Sizes) -> int:
     """All that one more example makes a forward pass allocate."""
     counts = []
     for inputs in (made_up(network, sizes, examples) for examples in (1, 2)):
-        with _Allocations() as allocations:
+        with _Allocations() as allocations:  # type: ignore[no-untyped-call]
             network(*inputs)
         counts.append(allocations.bytes + sum(own.nbytes for own in inputs))
     return max(counts[1] - counts[0], 1)

@@ -71,8 +71,8 @@ def test_a_site_that_missed_rounds_catches_up():
 def test_a_bad_report_never_reaches_the_model(monkeypatch, spoil, status):
     honest = Site._report
 
-    def report(site, number, instruction):
-        sound = honest(site, number, instruction)
+    def report(site, number, *rest):
+        sound = honest(site, number, *rest)
         return sound.model_copy(update=spoil(sound)) if (site.name, number) == ("site-1", 3) else sound
 
     monkeypatch.setattr(Site, "_report", report)

@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
+import torch
+from torch import nn
 
-from ecgfed_core import EcgfedError, load_config
+from ecgfed_core import EcgfedError, Observer, RunFolder, load_config, load_model, reopen_data
+from ecgfed_core.contracts import Predictions
 from ecgfed_core.learning.transfer import initial_network
 from ecgfed_core.storage import load_arrays
 from tests.support import TINY, train
@@ -48,3 +51,28 @@ def test_layers_are_frozen_by_name():
     for freeze, message in [([layer[:-1]], f"no layer.*Did you mean '{layer}'"), (["*"], "nothing to train")]:
         with pytest.raises(EcgfedError, match=message):
             initial_network(load_config(TINY, overrides={"freeze": freeze}), config.shape)
+
+
+class RandomFeatures(nn.Module):
+    def __init__(self, shape, mix: bool = False):
+        super().__init__()
+        self.register_buffer("kernels", torch.randn(len(shape.leads) * shape.samples, 16))
+        self.trained_part, self.mix = nn.Linear(16, shape.outputs), mix
+
+    def fixed_features(self, signal):
+        features = (signal.flatten(1) @ self.kernels / 30).tanh()
+        return features - features.mean(0) * self.mix
+
+    def forward(self, signal):
+        return self.trained_part(self.fixed_features(signal))
+
+
+def test_fixed_features_are_those_of_the_saved_model_and_of_each_example_alone():
+    run = {key: value for key, value in TINY.items() if key != "model"} | {"rounds": 1, "adapt": False}
+    result = train(run, model=RandomFeatures)
+    model = load_model(result.folder, model=RandomFeatures)
+    cohort, holding = reopen_data(RunFolder(result.folder), result.config, Observer(), "site-0")
+    tested = Predictions.load(result.folder / "sites/site-0/test.safetensors")
+    np.testing.assert_allclose(model.predictions(cohort, holding.test).outputs, tested.outputs, atol=1e-4)
+    with pytest.raises(EcgfedError, match="mixes the examples"):
+        train(run, {"model.mix": True}, model=RandomFeatures)

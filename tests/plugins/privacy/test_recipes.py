@@ -1,6 +1,6 @@
 import pytest
 
-from ecgfed_core import load_config
+from ecgfed_core import EcgfedError, load_config
 from ecgfed_core.contracts import Outlook
 from ecgfed_plugins.privacy.opacus import Opacus
 
@@ -60,7 +60,19 @@ def test_the_warning_weighs_each_class_against_the_noise(options, sites, weights
     assert [warning in note for note in notes] == [True] * bool(warning)
 
 
-@pytest.mark.parametrize(("size", "warns"), [(300, True), (3000, False)])
+@pytest.mark.parametrize(("size", "warns"), [(150, True), (450, False)])
 def test_a_count_at_its_noise_is_judged_by_the_number_of_patients(size, warns):
     outlook = Outlook([size // 3] * 3, {"Normal": size, "RBBB": 80}, 200, 2, counts_noise=80)
     assert bool(list(Opacus().forecast(load_config(DIAGNOSES), outlook))) == warns
+
+
+def test_shared_noise_gives_any_model_steps_that_move_it():
+    shared = {"privacy": {"name": "opacus", "noise": "shared"}}
+    assert load_config(shared).aggregator.step_size == 0.03
+    assert load_config(shared | {"train": {"learning_rate": 2.0}}).aggregator.step_size is None
+    assert load_config(shared | {"task": "multilabel"}).aggregator.step_size == 0.05
+
+
+def test_an_epsilon_without_a_name_is_not_to_be_removed():
+    with pytest.raises(EcgfedError, match='Add name = "opacus"'):
+        load_config({"privacy": {"epsilon": 1.0}})
