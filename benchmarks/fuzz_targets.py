@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import tomli_w
 
-from ecgfed_core import Catalog, EcgfedError, RunFile, load_config
-from ecgfed_core.config import Settings
+from ecgfed_core import Catalog, EcgfedError, load_config
+from ecgfed_core.config import Settings, runfile
 from ecgfed_core.config.registry import Registry
 from ecgfed_core.config.tables import Table, flatten, parse_overrides
 from ecgfed_core.config.validation import option_fields
@@ -120,7 +120,7 @@ class RunFile(Target):
             {"transport": ["tenseal", "rsa4096"], "plugin_files": [], "init_from": "old"},
             {"partitioner": "dirichlet", "model": "resnet18", "explainer": "grad_cam", "filter": "none"},
         ]
-        runs += [RunFile.find(run, CATALOG).changed().assemble().table() for run in runs]
+        runs += [runfile.RunFile.find(run, CATALOG).changed().assemble().table() for run in runs]
         # No damage adds a slash, so no path leaves the scratch folder, which holds no Python file.
         return [
             tomllib.loads(re.sub(f"{re.escape(str(Path.cwd()))}|/", "", tomli_w.dumps(run))) for run in runs

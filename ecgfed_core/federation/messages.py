@@ -75,6 +75,8 @@ class Instruction(Options):
     # Whether to send a snapshot back, for a site that is away.
     wants_snapshot: bool = False
     class_counts: list[float]
+    # Whether it is the run's only site, whose model is its own already.
+    alone: bool = False
     # What the task chose on validation data.
     tuned: list[float] | None = None
     share: float = Field(0.0, ge=0, le=1)

@@ -145,6 +145,7 @@ class Server:
                 changes=owed[site].changes,
                 wants_snapshot=site in donors,
                 class_counts=counts,
+                alone=len(members) == 1,
                 tuned=self.state.tuned if duty == "finish" else None,
                 share=shares.get(site, 0.0),
                 steps_spent=spent.steps if (spent := members[site].spent) else 0,

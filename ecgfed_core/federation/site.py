@@ -157,7 +157,7 @@ class Site:
             TrainedModel(config, shape, network, *decision).save(self.folder / MODEL)
             scored["test"] = self._score(report, "test", network, decision, instruction)
             scored["test"].save(self.folder / PREDICTIONS)
-            if self._adapts(guard):
+            if self._adapts(guard) and not instruction.alone:
                 training = partial(self._training, instruction=instruction, state=state, guard=guard)
                 adapter = Adapter(config, self.cohort, self.holding, self.folder, training, self._predict)
                 report["adaptation"] = adapter.adapt(network, guard, instruction)
@@ -177,7 +177,7 @@ class Site:
     def _adapts(self, guard: Guard) -> bool:
         config = self.config
         is_private = config.privacy.promise() or not guard.releases_training_statistics
-        return bool(config.adapt and config.rounds and self.sites > 1 and not is_private)
+        return bool(config.adapt and config.rounds and not is_private)
 
     def _catch_up(self, replica: Replica, number: int, instruction: Instruction) -> None:
         if instruction.snapshot:
