@@ -66,9 +66,9 @@ def _mend(folder: RunFolder, config: RunConfig, observer: Observer) -> list[Path
             PREDICTIONS,
             *(ADAPTED_MODEL, ADAPTED_PREDICTIONS) * bool(adaptation and adaptation.test),
         ]
-        lost = [home / name for name in names if not _is_whole(home / name)]
-        if lost and state.members[site].applied == config.rounds:
-            stale += lost
+        gone = [home / name for name in names if not _is_whole(home / name)]
+        if gone and state.members[site].applied == config.rounds:
+            stale += gone
             # Asked once more for its final counts, the site writes them all.
             state.final.pop(site, None)
             state.save(folder.checkpoint)

@@ -39,7 +39,7 @@ class SiteState:
     def load(cls, path: Path) -> SiteState:
         arrays, notes = load_arrays(path)
         notes.pop("records", None)  # Format 1 has another kind of signature under this name.
-        return cls(guard=notes.pop("ledger"), **notes, **arrays)
+        return cls(guard=notes.pop("ledger"), **notes, weights=arrays["weights"], drift=arrays.get("drift"))
 
     def save(self, path: Path) -> None:
         notes = dict(vars(self))

@@ -173,7 +173,7 @@ class SiteRun:
                 # Whether the exact figures can be worked out depends on the patients.
                 self.note(f"This site's own figures could not be written: {error!r}. The server is not told.")
         # Not even how many of these sets' examples went unscored may leave.
-        guarded = get_args(HeldOut) if self._is_private else self.too_small
+        guarded = [part for part in get_args(HeldOut) if self._is_private or part in self.too_small]
         changes: dict[str, Any] = {
             part: self._in_place_of(part, instruction, predictions[part])
             for part in guarded

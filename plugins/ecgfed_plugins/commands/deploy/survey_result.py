@@ -153,10 +153,10 @@ class SurveyResult:
         labels = self._counts["labels"]
         for pair in combinations(labels, 2):
             rarer, commoner = sorted(pair, key=lambda name: (len(labels[name]), labels[name].total()))
-            letters = (re.sub(r"[\W_]", "", name.casefold()) for name in pair)
+            letters = [re.sub(r"[\W_]", "", name.casefold()) for name in pair]
             if (
                 labels[rarer].keys().isdisjoint(labels[commoner])
-                and SequenceMatcher(None, *letters).ratio() >= ALIKE
+                and SequenceMatcher(None, letters[0], letters[1]).ratio() >= ALIKE
             ):
                 here, there = (", ".join(labels[name]) for name in (rarer, commoner))
                 yield (

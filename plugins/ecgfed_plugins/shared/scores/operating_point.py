@@ -84,7 +84,7 @@ def _outcome(tests: Sequence[Table], label: str, fixed: str, asked: float) -> di
         noises = [_rate(test["noise"]["per_class"][label], fixed) for test in tests]
         noise = np.linalg.norm(sizes[fixed] * noises) / sizes[fixed].sum()
         met = met if abs(reached - asked) > Z * noise else None
-    outcome = {**rates, "controls": negative, "cases": positive, "met": met}
+    outcome: dict[str, Any] = {**rates, "controls": negative, "cases": positive, "met": met}
     patients = sum((test.get("intervals") or {}).get("patients", 0) for test in tests)
     # A patient's beats are too much alike for an interval that takes rows to be independent.
     if patients and not noised and all(test.get("unit") == "record" for test in tests):
