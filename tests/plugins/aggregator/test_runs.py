@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks import faults
-from ecgfed_core import EcgfedError, load_config, load_model
+from ecgfed_core import Checkpoint, EcgfedError, RunFolder, load_config, load_model
 from ecgfed_core.contracts import Aggregator
 from ecgfed_core.learning.weights import read_weights
 from tests.support import TINY, history, hooks_for, model_bytes, stored_weights, train, train_and_stop
@@ -96,10 +96,15 @@ def test_under_dp_sites_are_weighted_and_adjusted_by_their_noised_counts(monkeyp
     build = loss.build_at_site
     monkeypatch.setattr(loss, "build_at_site", lambda *all: given.append(all[2].tolist()) or build(*all))
     result = train(TINY, changes)
-    counts = np.array([list(site["class_counts"].values()) for site in result.metrics["sites"].values()])
+    sites = [
+        own.introduction for own in Checkpoint.load(RunFolder(result.folder).checkpoint).members.values()
+    ]
+    counts, noise = np.array([own.class_counts for own in sites]), sites[0].counts_noise
     assert (counts % 1).any()
-    np.testing.assert_allclose(sorted(given), sorted(counts.tolist()), rtol=1e-6)
-    expected = np.average(local_models(result), 0, (counts / counts.sum(0)).sum(1))
+    # Below its noise, a count is raised to it: a site's own for its loss, and the sum for the weights.
+    np.testing.assert_allclose(sorted(given), sorted(counts.clip(noise).tolist()), rtol=1e-6)
+    weights = (counts.clip(0) / counts.sum(0).clip(noise * 3**0.5)).sum(1)
+    expected = np.average(local_models(result), 0, weights)
     np.testing.assert_allclose(weights_of(result), expected, atol=1e-6)
 
 

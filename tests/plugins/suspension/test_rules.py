@@ -1,3 +1,5 @@
+import tomllib
+
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
@@ -236,6 +238,8 @@ def test_sites_that_only_differ_stay(by):
 )
 def test_sound_sites_with_hard_classes_or_few_patients_stay(cases, case, changes):
     quick = {"rounds": 4, "transport": "plain", "report": False, "runtime.workers": 1}
-    result = train(cases / "runs" / f"{case}.toml", quick | changes)
+    # The cases are of the single-label run that was called hospitals.
+    text = (cases / "runs" / f"{case}.toml").read_text().replace('"hospitals"', '"hospitals-single-label"')
+    result = train(tomllib.loads(text), quick | changes)
     assert suspended(result) == {}
     assert all(row["skill"] for row in history(result) if row["site"] != "all")

@@ -86,6 +86,6 @@ def test_many_beats_of_few_patients_are_not_taken_for_many_patients(patients):
     targets, wrong = np.arange(patients) % 2, np.arange(patients) < 0.4 * patients - 1
     few = predictions(np.eye(2)[targets ^ wrong], targets)
     many, task, shape = few.rows(np.repeat(np.arange(patients), 200)), SingleLabel(), shape_of(2)
-    assert not notes(task, many)
+    assert not notes(task, replace(many, patients=np.arange(len(many.patients))))
     (note,) = task.chance_notes(assess(task, many, shape))
     assert "chance" in note and "its balanced accuracy is 0.6" in note

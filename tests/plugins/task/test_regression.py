@@ -27,7 +27,9 @@ def test_sites_sums_give_scikit_learns_errors_in_years(seed, cut):
     targets, outputs = (((years[:, None] - 60) / 20).astype("f4") for years in (ages, guesses))
     whole = Predictions(outputs, targets, everyone, everyone, 0 * outputs, np.zeros(1, int))
     parts = [TASK.statistics(whole.rows(part), SHAPE, "test") for part in (slice(cut), slice(cut, None))]
-    assert TASK.scores(TASK.add(parts, SHAPE), SHAPE) == pytest.approx(
+    scores = TASK.scores(TASK.add(parts, SHAPE), SHAPE)
+    del scores["intervals"]
+    assert scores == pytest.approx(
         {
             "mae": reference.mean_absolute_error(ages, guesses),
             "mae_of_mean": np.abs(ages - ages.mean()).mean(),
