@@ -34,7 +34,7 @@ def visit(kits, exports, tmp_path, monkeypatch, sums):
 
     def fixed_counts(*arguments):
         counts = release(*arguments)
-        return counts._replace(size=20, class_counts=[7.0] * len(counts.class_counts))
+        return counts._replace(size=20, size_raised_by=0, class_counts=[7.0] * len(counts.class_counts))
 
     monkeypatch.setattr(dp_sgd, "with_laplace_noise", fixed_counts)
     monkeypatch.setattr(Catalog, "run_finished", lambda catalog, job: None)
