@@ -15,7 +15,7 @@ import numpy as np
 import tomli_w
 
 from ecgfed_core import Catalog, EcgfedError, load_config
-from ecgfed_core.config import Settings, runfile
+from ecgfed_core.config import Settings
 from ecgfed_core.config.registry import Registry
 from ecgfed_core.config.tables import Table, flatten, parse_overrides
 from ecgfed_core.config.validation import option_fields
@@ -115,12 +115,13 @@ class RunFile(Target):
         names = {*CATALOG.plugins, *(plugin.name for plugin in plugins), *Registry.load().runs}
         self.words = sorted(keys | names | {"name", "extends", "fallbacks", "format", "run_id", "sweep"})
         runs = [
-            *Registry.load().runs.values(),
+            # That claim is refused for the data that the run would download.
+            *(run for run in Registry.load().runs.values() if "one_record_per_patient" not in str(run)),
             {"extends": "quickstart", "dataset": {"name": "folder", "path": "ecgs", "units": "mV"}},
             {"transport": ["tenseal", "rsa4096"], "plugin_files": [], "init_from": "old"},
             {"partitioner": "dirichlet", "model": "resnet18", "explainer": "grad_cam", "filter": "none"},
         ]
-        runs += [runfile.RunFile.find(run, CATALOG).changed().assemble().table() for run in runs]
+        runs += [load_config(run, catalog=CATALOG).table() for run in runs]
         # No damage adds a slash, so no path leaves the scratch folder, which holds no Python file.
         return [
             tomllib.loads(re.sub(f"{re.escape(str(Path.cwd()))}|/", "", tomli_w.dumps(run))) for run in runs
