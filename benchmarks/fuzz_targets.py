@@ -167,7 +167,8 @@ class Sweep(RunFile):
             {"seed": [0, 1], "train": {"epochs": [2]}},
             [{"loss": ["ce", {"name": "focal"}]}, {"transport": [["plain"]], "partitioner": {"sites": [2]}}],
         ]
-        return [run | {"sweep": grid} for run in super().prepare()[:11] for grid in grids]
+        runs = [run for run in super().prepare()[:11] if "task" not in run]  # These losses are for one class.
+        return [run | {"sweep": grid} for run in runs for grid in grids]
 
     def read(self, case: bytes) -> object:
         return plan_sweep(written("sweep.toml", case), None, {"rounds": 1}, CATALOG)
