@@ -79,13 +79,14 @@ def test_predict_and_evaluate_repeat_the_runs_own_test(cli, run_of, manifest, na
     names = np.array(load_cohort(result.config, Observer()).record_names)[tested.records]
     rows = predicted(cli, result.folder, manifest)
     assert len(rows) == RECORDS and len(names) > 15 and rows.reason.isna().all()
-    np.testing.assert_allclose(rows.loc[names, columns], values(tested.outputs), rtol=1e-4, atol=1e-5)
+    np.testing.assert_allclose(rows.loc[names, columns], values(tested.as_read), rtol=1e-4, atol=1e-5)
 
     listed = pd.read_csv(manifest).query("path.str.removesuffix('.hea') in @names")
     listed.assign(path=[manifest.parent / path for path in listed.path]).to_csv("tested.csv", index=False)
     code, output = cli("evaluate", result.folder, "tested.csv", "--out", "scores.json")
+    assert code == 0, output
     test, titles = json.loads(Path("scores.json").read_text())["test"], result.config.task.score_titles
-    assert code == 0 and all(title in output for title in titles.values()) and "in training" not in output
+    assert all(title in output for title in titles.values()) and "in training" not in output
     assert [test[key] for key in titles] == pytest.approx(
         [result.metrics["test"][key] for key in titles], 1e-4
     )

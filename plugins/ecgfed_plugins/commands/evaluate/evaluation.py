@@ -58,6 +58,7 @@ def score(
     """The run's model, and the report on it."""
     folder, catalog = RunFolder(Path(run)), Catalog(plugins := list(plugins))
     model = load_model(run, used_by=used_by, plugins=plugins)
+    RunFile.stored(folder.config, catalog)  # It gives this catalog the run's own plugins and network.
     config, task = _on_other_data(model, str(data), overrides, catalog), model.config.task
     cohort = load_cohort(config, observer)
     predictions = _predictions(model, cohort, observer)
